@@ -1,0 +1,64 @@
+"""LLM tool calling for Jupyter: see, edit and approve each call, and know what it cost.
+
+In a notebook, start with `%load_ext nbtools`. In Python, start with `Chat` and `tool`.
+"""
+
+from typing import Any
+
+from .calls import Approve, CallRecord, Reject, Respond, ToolCall, approve_all
+from .chat import Chat
+from .errors import (
+    ApprovalRequired,
+    LimitReached,
+    NbtoolsError,
+    ProviderError,
+    SettingError,
+    Stopped,
+    StorageError,
+    ToolDefinitionError,
+)
+from .messages import Message, Result
+from .run import Reply
+from .tools.invoke import current_call
+from .tools.mcp import McpServer
+from .tools.tool import Tool, tool
+from .usage.prices import Prices
+
+__version__ = "0.1.0"
+__all__ = [
+    "ApprovalRequired",
+    "Approve",
+    "CallRecord",
+    "Chat",
+    "LimitReached",
+    "McpServer",
+    "Message",
+    "NbtoolsError",
+    "Prices",
+    "ProviderError",
+    "Reject",
+    "Reply",
+    "Respond",
+    "Result",
+    "SettingError",
+    "Stopped",
+    "StorageError",
+    "Tool",
+    "ToolCall",
+    "ToolDefinitionError",
+    "approve_all",
+    "current_call",
+    "tool",
+]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from .notebook.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from .notebook.extension import unload
+
+    unload(shell)

@@ -1,0 +1,132 @@
+"""Who decides: an approver or reviewer, the person, or NBTOOLS_UNATTENDED."""
+
+import inspect
+import math
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from .calls import Approve, Decider, Decision, Operation, Reject
+from .context import Context, Step
+from .errors import ApprovalRequired, SettingError, Stopped, StorageError
+from .front import Question, Stop
+from .messages import Result
+from .run import Run
+from .runner import interruptible
+
+
+class Asker:
+    """Gets the decisions for the calls of one reply."""
+
+    def __init__(self, context: Context, run: Run, steps: Sequence[Step]) -> None:
+        self.context, self.run, self.steps, self.front = context, run, steps, context.front
+
+    async def approval(self, step: Step, earlier: Operation | None, note: str) -> tuple[Decision, Decider]:
+        if approver := self.context.settings.approver:
+            decision = await self._from(approver, call := step.call(earlier=earlier))
+            # An approver that changed the call in place, and approved, has allowed what it then held.
+            if isinstance(decision, Approve) and decision.arguments is None:
+                decision = Approve(call.arguments, decision.again)
+            return decision, "approver"
+        if self.front.cannot_ask:
+            return self._unattended(step, earlier), "unattended"
+        if step.question is None or step.question.call != step.call(earlier=earlier):
+            self._pose(step, earlier, note)
+            self._pose_later(step)
+        assert step.question
+        return await self._answer(step, step.question), "person"
+
+    async def review(self, step: Step, result: Result, printed: str) -> Decision:
+        if reviewer := self.context.settings.reviewer:
+            return await self._from(reviewer, step.call(), result)
+        self.need_reviewer(step)
+        question = Question(step.call(), step.tool, self.run.label, result, printed)
+        self.front.pose(question)
+        try:
+            return await self._answer(step, question)
+        finally:
+            self.front.withdraw(question)
+
+    def need_reviewer(self, step: Step) -> None:
+        if self.front.cannot_ask and not self.context.settings.reviewer:
+            raise ApprovalRequired(
+                f"The result of {step.tool.name} needs a review, and {self.front.cannot_ask}. "
+                "Give the chat a reviewer, then resume."
+            )
+
+    async def reconsider(self, step: Step) -> None:
+        """If this call was refused or failed, approvals of later ones given before that was known lapse."""
+        if not step.failed and step.record.status not in ("rejected", "denied", "invalid", "error"):
+            return
+        question = step.question
+        known = question.answered_at if question and isinstance(question.answer, Reject) else math.inf
+        self.front.poll(0)  # clicks made while the tool ran
+        await self.context.runner.until(lambda: not self.front.busy)
+        for later in self.steps:
+            asked = later.question
+            waiting = later.record.status == "pending" and later.index > step.index
+            if waiting and asked and isinstance(asked.answer, Approve) and asked.answered_at < known:
+                outcome = "was rejected" if step.record.status == "rejected" else "did not succeed"
+                asked.answer, asked.note = (None, f"Asking again: {step.tool.name}, before this call, {outcome}.")
+                self.front.pose(asked)
+
+    def close(self) -> None:
+        for step in self.steps:
+            if step.question:
+                self.front.withdraw(step.question)
+
+    def _pose(self, step: Step, earlier: Operation | None, note: str) -> None:
+        if step.question:
+            self.front.withdraw(step.question)
+        note = " ".join(filter(None, (self.run.label, note)))
+        step.question = Question(step.call(earlier=earlier), step.tool, note)
+        self.front.pose(step.question)
+
+    def _pose_later(self, current: Step) -> None:
+        """Show the reply's other calls too. This is a preview: each is judged afresh when its turn comes."""
+        for step in self.steps:
+            if step.index <= current.index or step.question or step.recorded:
+                continue
+            rule = step.tool.rule(step.call())
+            if rule == "ask" and not step.tool.always_allowed:
+                with suppress(StorageError):
+                    self._pose(step, self.context.journal.earlier(step.tool, step.call()), "")
+
+    async def _answer(self, step: Step, question: Question) -> Decision:
+        start = time.perf_counter()
+        question.wake = self.context.runner.ring
+        self.context.journal.flush()
+        try:
+            self.front.prompt(question)
+            await self.context.runner.until(lambda: question.answer or self.front.cannot_ask)
+        finally:
+            step.record.wait_s = (step.record.wait_s or 0) + time.perf_counter() - start
+        if question.answer is None:
+            raise ApprovalRequired(f"{step.tool.name} needs a decision, and {self.front.cannot_ask}.")
+        if isinstance(question.answer, Stop):
+            raise Stopped("You stopped the run. To carry on, use %chat resume, or chat.resume().")
+        return question.answer
+
+    async def _from(self, decider: Any, *arguments: object) -> Decision:
+        with interruptible():
+            decision = decider(*arguments)
+        if inspect.isawaitable(decision):
+            decision = await self.context.runner.resolve(decision)
+        if not isinstance(decision, Decision):
+            raise SettingError(
+                f"An approver or reviewer must return Approve(), Reject() or Respond(...), not {decision!r}."
+            )
+        return decision
+
+    def _unattended(self, step: Step, earlier: Operation | None) -> Decision:
+        choice = os.environ.get("NBTOOLS_UNATTENDED", "").strip().lower() if self.front.unattended else ""
+        if choice in ("approve", "reject"):
+            return Approve() if choice == "approve" else Reject("nobody was there to approve it")
+        ways = "Give the chat an approver" + ("" if earlier else ', or the tool approve="auto"')
+        if self.front.unattended:
+            ways += ", or set NBTOOLS_UNATTENDED to approve or reject" + (f" (it is {choice!r})" if choice else "")
+        raise ApprovalRequired(
+            f"{step.tool.name} needs approval, and {self.front.cannot_ask}. {f'{earlier} ' if earlier else ''}{ways}."
+        )

@@ -1,0 +1,107 @@
+"""A tool call, what can be decided about it, and the record of what became of it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from .messages import Result
+from .text import Json
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An earlier attempt at the same `once` call. With no `result`, its outcome is unknown."""
+
+    id: str
+    attempt: int
+    started: datetime
+    source_changed: bool
+    result: Result | None
+
+    def __str__(self) -> str:
+        when = f"{self.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        source = f"The tool's source has {'' if self.source_changed else 'not '}changed since."
+        if self.result:
+            return f"This call already ran at {when}. {source}"
+        return f"This call started at {when} and did not finish, so its outcome is unknown. {source}"
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call whose arguments passed the tool's schema."""
+
+    id: str
+    name: str
+    arguments: Json
+    earlier: Operation | None = None  # for an approver: set when a `once` call is a repeat
+    operation_id: str | None = None  # for a running `once` tool: its idempotency key
+
+
+@dataclass(frozen=True)
+class Approve:
+    """Run the call, with other `arguments` if given. Only `again=True` repeats a `once` call."""
+
+    arguments: Json | None = None
+    again: bool = False
+
+
+@dataclass(frozen=True)
+class Reject:
+    """Do not run the call (or, in a review, withhold its result). The model is told the reason."""
+
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Respond:
+    """Give the model this result in the tool's place."""
+
+    result: Any
+
+
+Decision = Approve | Reject | Respond
+
+
+def approve_all(call: ToolCall, result: Result | None = None) -> Approve:
+    """An approver, or a reviewer, that allows everything."""
+    return Approve()
+
+
+Decider = Literal["policy", "person", "always", "approver", "unattended", "replay"]
+Status = Literal[
+    "pending",  # not started; `resume()` takes it up
+    "skipped",  # not started, and the conversation moved on
+    "running",
+    "ok",
+    "error",
+    "interrupted",
+    "invalid",
+    "denied",
+    "rejected",
+    "answered",
+    "withheld",
+    "replaced",  # in a review
+    "reused",
+    "replayed",
+]
+
+
+@dataclass(eq=False)
+class CallRecord:
+    """One item of `reply.calls`, and one row of `chat.calls`."""
+
+    run: int
+    iteration: int
+    id: str
+    name: str
+    proposed: Json | None  # None if the model's arguments could not be read
+    arguments: Json | None = None  # as allowed, after any edit
+    decision: Literal["approved", "edited", "rejected", "responded", "denied"] | None = None
+    decided_by: Decider | None = None
+    status: Status = "pending"
+    result: Any = None  # the tool's own value, whole; or, if it gave none, what the model was told
+    wait_s: float | None = None
+    duration_s: float | None = None
+    sent: Result | None = field(default=None, repr=False)
+    printed: str = field(default="", repr=False)
+    traceback: str = field(default="", repr=False)

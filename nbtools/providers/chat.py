@@ -1,0 +1,224 @@
+"""Chat Completions, as OpenAI and the many compatible servers speak it."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..events import Delta
+from ..messages import Image, Message, Proposal
+from ..text import Json, encode, parse
+from ..usage.rows import Tokens
+from .failures import broken, failure
+from .wire import CHOICES, Draft, Reader, Writer, join, number, reported_cost, string
+
+IMAGES_FOLLOW = "The images in the tool results above, in order:"
+_KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
+_STREAMED = ("reasoning_content", "reasoning", "reasoning_text")  # these arrive in pieces
+
+
+class ChatWriter(Writer):
+    def head(self) -> Json:
+        preset = self.endpoint.preset
+        # OpenAI's recent models, wherever they are hosted, refuse the older name.
+        recent = re.match(r"o\d|gpt-[5-9]", self.endpoint.model)
+        claude = self.endpoint.provider == "openrouter" and self.endpoint.model.startswith("anthropic/")
+        return {
+            "cache_control": {"type": "ephemeral"} if claude and self.cache else None,
+            "stream_options": {"include_usage": True} if self.stream and preset.stream_options else None,
+            "max_completion_tokens" if recent else preset.max_tokens_field: self.max_tokens,
+            "tools": [{"type": "function", "function": tool} for tool in self.tools] or None,
+        }
+
+    def choice(self, choice: str) -> str | Json:
+        return choice if choice in CHOICES else {"type": "function", "function": {"name": choice}}
+
+    def history(self, messages: Sequence[Message]) -> tuple[bytes, list[bytes]]:
+        system = encode({"role": "system", "content": self.system}) if self.system else b""
+        return b"messages", [system, *self.encoded(messages)]
+
+    def items(self, message: Message, previous: Message | None) -> list[Json]:
+        if message.role == "user":
+            return self._user(message.text, message.images, after_tool=bool(previous and previous.results))
+        if message.role == "assistant":
+            if not (message.text or message.calls):
+                return []
+            preset = self.endpoint.preset
+            calls = [_call(call) | preset.foreign_call for call in message.calls]
+            return [message.native or _assistant(message.text, calls) | preset.foreign_reply]
+        pairs = list(zip(message.calls, message.results, strict=True))
+        items = [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in pairs]
+        # A tool message cannot hold an image, so a user message follows with them.
+        if images := [image for _, result in pairs for image in result.images]:
+            return items + self._user(IMAGES_FOLLOW, images, after_tool=True)
+        return items
+
+    def _user(self, text: str, images: Sequence[Image], after_tool: bool) -> list[Json]:
+        parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+        item = {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+        bridge = after_tool and not self.endpoint.preset.user_after_tool
+        return [_assistant("Noted.", []), item] if bridge else [item]
+
+
+def _call(call: Proposal) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
+def _assistant(content: str | list[Json], calls: list[Json]) -> Json:
+    return {"role": "assistant", "content": content or None} | ({"tool_calls": calls} if calls else {})
+
+
+class ChatReader(Reader):
+    def __init__(self, listener: Callable[[Delta], None] | None) -> None:
+        super().__init__(listener)
+        self._open: dict[int | None, Draft] = {}
+        self._kept: Json = {}
+        self._pieces: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._thinking: list[Json] = []
+
+    def event(self, event: Json) -> None:
+        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+            self.usage.update(usage)  # counts are running totals: the latest wins
+        if "cost" in event:
+            self.usage["cost"] = event["cost"]
+        if "error" in event:
+            self.check(event)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):  # an alternative answer, from `n`
+                continue
+            if delta := choice.get("delta"):
+                self._delta(delta)
+            if choice.get("finish_reason"):
+                self._finish(choice)
+
+    def whole(self, reply: Json) -> None:
+        self.event({**reply, "choices": None})
+        if not reply.get("choices"):
+            raise failure(reply)
+        # Some gateways put the text in one choice and the calls in the next.
+        first, *others = reply["choices"]
+        for choice in [first, *(other for other in others if not other.get("index"))]:
+            for call in choice["message"].get("tool_calls") or ():
+                self._fragment(self.open_call(), call)
+            self._delta({**choice["message"], "tool_calls": None})
+            self._finish(choice)
+
+    def done(self) -> None:
+        self.complete = True
+
+    def _finish(self, choice: Json) -> None:
+        self.check(choice)
+        if choice.get("finish_reason") == "error":
+            raise broken("The provider ended the reply with an error.")
+        # A gateway may call a cut-off reply finished, and keep the truth beside it.
+        native = string(choice.get("native_finish_reason"))
+        cut = native.lower().startswith("max_") or self.finish == "length"
+        self.finish, self.complete = "length" if cut else string(choice.get("finish_reason")), True
+
+    def _delta(self, delta: Json) -> None:
+        reasoning = ""
+        for name, value in delta.items():
+            if value is None:
+                continue
+            if name == "content":
+                self.add_text(value) if isinstance(value, str) else self._parts(value)
+            elif name == "tool_calls":
+                for fragment in value:
+                    self._fragment(self._draft(fragment), fragment)
+            elif name == "refusal" and value:
+                self.refused = True
+                self.add_text(value)
+            elif name in _STREAMED and isinstance(value, str):
+                self._pieces.setdefault(name, []).append(value)
+                reasoning = value or reasoning  # the same words often come under two names
+            elif name == "reasoning_details":
+                reasoning = "".join([self._detail(detail) for detail in value]) or reasoning
+            elif value and _KEPT.search(name):
+                held = self._kept.get(name)
+                self._kept[name] = held + value if isinstance(held, list) else value
+        if reasoning:
+            self.add_reasoning(reasoning)
+
+    def _parts(self, parts: list[Json]) -> None:
+        for part in parts:
+            if part.get("type") == "thinking":
+                thought = part["thinking"]
+                self.add_reasoning(thought if isinstance(thought, str) else "".join(t["text"] for t in thought))
+                self._thinking.append(part)
+            else:
+                self.add_text(part.get("text"))
+
+    def _detail(self, detail: Json) -> str:
+        """Join the pieces of a reasoning block, since its signature covers the whole."""
+        words = "text" if "text" in detail else "summary"
+        last = self._details[-1] if self._details else {}
+        same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if last and same and "data" not in detail and not last.get("signature"):
+            last.update({name: value for name, value in detail.items() if value and name != words})
+        else:
+            self._details.append(last := {n: v for n, v in detail.items() if n != words})
+        if isinstance(detail.get(words), str):
+            last.setdefault(words, []).append(detail[words])
+        return string(detail.get(words))
+
+    def _draft(self, fragment: Json) -> Draft:
+        """The call that a fragment belongs to: a new id opens one, whatever the index says."""
+        index, id_ = fragment.get("index"), fragment.get("id")
+        call = self._open.get(index)
+        if call is None or (id_ and call.id and id_ != call.id) or _starts_another(call, fragment):
+            call = self.open_call()
+        self._open[index] = self._open[None] = call
+        return call
+
+    def _fragment(self, call: Draft, fragment: Json) -> None:
+        function = fragment.get("function") or {}
+        call.id = call.id or string(fragment.get("id"))
+        if (name := function.get("name")) and name != call.name:
+            call.name += name
+        if len(fragment) > 2 or "index" not in fragment:
+            call.extra |= {name: value for name, value in fragment.items() if value and _KEPT.search(name)}
+        self.add_arguments(call, function.get("arguments"))
+
+    def native(self, calls: Sequence[Proposal]) -> Any:
+        content: str | list[Json] = join(self.text)
+        if self._thinking:
+            thought = {**self._thinking[-1], "thinking": [{"type": "text", "text": join(self.reasoning)}]}
+            content = [thought, *([{"type": "text", "text": content}] if content else [])]
+        item = _assistant(content, [_call(call) | d.extra for call, d in zip(calls, self.calls, strict=True)])
+        item |= self._kept | {name: join(pieces) for name, pieces in self._pieces.items()}
+        if self._details:
+            item["reasoning_details"] = [
+                detail | {name: join(detail[name]) for name in ("text", "summary") if detail.get(name)}
+                for detail in self._details
+            ]
+        return item
+
+    def tokens(self) -> Tokens:
+        usage = self.usage
+        sent, written = number(usage, "prompt_tokens"), number(usage, "completion_tokens")
+        reasoning = number(usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
+        if sent is not None and written is not None:
+            # Some providers count reasoning in the total alone.
+            hidden = max(0, (number(usage, "total_tokens") or 0) - sent - written)
+            written, reasoning = written + hidden, reasoning or hidden
+        cached = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+        return Tokens.of(
+            sent,
+            number(usage, "prompt_tokens_details.cached_tokens", *cached),
+            number(usage, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"),
+            written,
+            reasoning,
+            reported_cost(usage),
+        )
+
+
+def _starts_another(call: Draft, fragment: Json) -> bool:
+    """Whether a named fragment follows whole arguments: servers that send no ids still send several calls."""
+    function = fragment.get("function") or {}
+    if not (function.get("name") and str(function.get("arguments")).startswith("{") and call.fragments):
+        return False
+    try:
+        parse("".join(call.fragments))
+    except ValueError:
+        return False
+    return True

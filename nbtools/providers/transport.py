@@ -1,0 +1,142 @@
+"""One HTTP request, fed to a `Reader`. This is the only file that touches the network."""
+
+import json
+import socket
+import ssl
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import chain
+from typing import Any, cast
+
+import httpx
+from httpx_sse import EventSource
+
+from ..errors import NbtoolsError, ProviderError
+from ..messages import Message
+from .endpoint import Endpoint
+from .failures import broken, failure
+from .wire import Reader
+
+MAX_EVENT = 32_000_000  # characters in one event, or in a reply that is not streamed
+MAX_STREAM = 512_000_000
+
+_trusted = cache(httpx.create_ssl_context)
+_decode = json.JSONDecoder().raw_decode
+
+
+class Transport:
+    """A chat's connections, kept open from one request to the next."""
+
+    def __init__(self) -> None:
+        self._clients: dict[bool, httpx.Client] = {}
+        self.refused: dict[tuple[str, str], dict[str, None]] = {}  # optional fields, by URL and model
+        self._streams: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def client(self, url: str) -> httpx.Client:
+        secure = not url.startswith("http:")
+        if secure not in self._clients:
+            # Loading the certificates takes longer than a request to a local server.
+            verify = _trusted() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
+            self._clients[secure] = httpx.Client(verify=verify, limits=limits)
+            weakref.finalize(self, self._clients[secure].close)
+        return self._clients[secure]
+
+    def hang_up(self) -> None:
+        """End the requests under way, so that the provider stops writing, and charging for, a reply."""
+        for stream in list(self._streams):
+            with suppress(OSError):
+                stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+
+    def _trace(self, step: str, info: dict[str, Any]) -> None:
+        if step.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._streams.add(info["return_value"])
+
+    def fetch(
+        self,
+        client: httpx.Client,
+        endpoint: Endpoint,
+        headers: dict[str, str],
+        body: bytes,
+        timeout: float,
+        reader: Reader,
+        position: int,
+    ) -> Message:
+        """Blocks until the reply is whole. Any failure is a ProviderError."""
+        try:
+            with client.stream(
+                "POST",
+                endpoint.url,
+                content=body,
+                headers=headers,
+                timeout=httpx.Timeout(timeout, connect=min(timeout, 15)),
+                follow_redirects=False,  # the key would go along
+                extensions={"trace": self._trace} if client in self._clients.values() else {},
+            ) as response:
+                _read(response, reader)
+            return reader.message(position)
+        except NbtoolsError:
+            raise
+        except (httpx.ConnectError, httpx.ProxyError, httpx.InvalidURL, httpx.LocalProtocolError) as error:
+            hint = "Check the base URL and headers, that the server is running, and any proxy variables."
+            reason = f"Could not reach {endpoint.provider}: {error}"
+            raise ProviderError(reason, hint=hint, lasting=True) from None
+        except httpx.TimeoutException:
+            raise broken(f"{endpoint.provider} sent nothing for too long (timeout={timeout:g}).") from None
+        except httpx.RequestError as error:
+            raise broken(f"The connection broke: {error}") from None
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise broken(f"The reply is not in the {endpoint.api} format: {error}") from None
+
+
+class _Body:
+    """A response's text, within our limits, in the shape that httpx-sse reads."""
+
+    def __init__(self, response: httpx.Response, reader: Reader) -> None:
+        response.encoding = "utf-8-sig"
+        self.headers = {"content-type": "text/event-stream"}
+        self.unread = 0  # characters since the last whole event
+        self._reader, self._rest = reader, response.iter_text()
+        self.start = next((chunk for chunk in self._rest if not chunk.isspace()), "").lstrip()
+
+    def iter_text(self) -> Iterator[str]:
+        total = 0
+        for chunk in chain([self.start], self._rest, ["\n\n"]):
+            total += len(chunk)
+            self.unread += len(chunk)
+            if self.unread > MAX_EVENT or total > MAX_STREAM:
+                limits = f"{MAX_EVENT:,} characters an event, and {MAX_STREAM:,} a stream"
+                raise ProviderError(f"The reply is longer than the limit of {limits}.")
+            if self._reader.abandoned:
+                raise ProviderError("The request was abandoned.")
+            yield chunk
+
+
+def _read(response: httpx.Response, reader: Reader) -> None:
+    body = _Body(response, reader)
+    # Gateways mislabel their replies, so the first character decides: a field of an event, or JSON.
+    if response.is_success and body.start[:1] in "deir:":
+        _read_stream(body, reader)
+    elif response.is_success and body.start[0] == "{":
+        reply = json.loads("".join(body.iter_text()))
+        reader.whole(reply)
+    else:
+        raise failure("".join(body.iter_text()), response.status_code, response.headers)
+
+
+def _read_stream(body: _Body, reader: Reader) -> None:
+    # Read to the very end: usage follows the finish reason, and only a drained connection is reused.
+    for event in EventSource(cast(httpx.Response, body)).iter_sse():
+        body.unread = 0
+        if (data := event.data.lstrip()).startswith("{"):
+            reader.event(_decode(data)[0])
+        elif data.startswith("[DONE]"):
+            reader.done()
+        elif event.event == "error" or data.startswith("[{"):
+            raise failure(data)
+        elif data and event.event != "ping":
+            raise ValueError("an event is not a JSON object")
+    if not reader.complete:
+        raise broken("The stream ended before the reply was complete.")

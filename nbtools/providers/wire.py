@@ -1,0 +1,259 @@
+"""What a wire format is: a `Writer` from conversation to request body, and a `Reader` from events to message.
+
+Neither knows about HTTP.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..errors import ProviderError
+from ..events import ArgumentsDelta, Delta, ReasoningDelta, TextDelta
+from ..messages import Message, Proposal
+from ..text import Json, digest, dumps, encode, parse, shorten
+from ..usage.rows import Tokens
+from .endpoint import Endpoint
+from .failures import failure
+
+MAX_REPLY = 16_000_000  # characters of text, reasoning and arguments in one reply
+CHOICES = ("auto", "none", "required")
+CUT_OFF = "The reply was cut off before this call was complete. If it hit the token limit, send less."
+_OPTIONAL = {"stream_options": "stream_options", "include": "encrypted content is not supported"}
+_FINISH = {
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "length": "length",
+    "content_filter": "content_filter",
+    "refusal": "refusal",
+}
+
+
+@dataclass
+class Writer(ABC):
+    """Writes one run's requests. All that stays the same comes first, so that providers can cache it."""
+
+    endpoint: Endpoint
+    tools: Sequence[Json]  # each with name, description and parameters
+    system: str | None
+    stream: bool
+    max_tokens: int | None
+    params: Mapping[str, Any]
+    cache: bool
+
+    def __post_init__(self) -> None:
+        self._fields = {"model": self.endpoint.model, "stream": self.stream, **self.head()}
+        self.amend(self.params)
+
+    def amend(self, fields: Mapping[str, Any]) -> None:
+        """Set fields of every later request. None removes one; a list (`tools`, `include`) adds to ours."""
+        for name, value in fields.items():
+            held = self._fields.get(name)
+            self._fields[name] = held + value if isinstance(held, list) and isinstance(value, list) else value
+        self._head = encode({name: value for name, value in self._fields.items() if value is not None})[:-1]
+
+    def refused(self, error: ProviderError) -> str | None:
+        """The field that this error objects to, if it is one that we send unasked and can do without."""
+        named = (name for name, words in _OPTIONAL.items() if words in error.message.lower())
+        return next((name for name in named if error.status in (400, 422) and self._fields.get(name)), None)
+
+    @abstractmethod
+    def head(self) -> Json:
+        """The fields that are the same in each request of the run."""
+
+    @abstractmethod
+    def items(self, message: Message, previous: Message | None) -> list[Json]:
+        """One message in the format's own terms."""
+
+    @abstractmethod
+    def choice(self, choice: str) -> str | Json:
+        """One of `CHOICES`, or a tool's name, in the format's own terms."""
+
+    @abstractmethod
+    def history(self, messages: Sequence[Message]) -> tuple[bytes, list[bytes]]:
+        """The name of the field that holds the conversation, and its encoded items."""
+
+    def body(self, messages: Sequence[Message], choice: str | Json) -> bytes:
+        name, items = self.history(messages)
+        chosen = self.choice(choice) if isinstance(choice, str) else choice
+        tail = b',"tool_choice":' + encode(chosen) if self.tools else b""
+        return b'%s,"%s":[%s]%s}' % (self._head, name, b",".join(filter(None, items)), tail)
+
+    def encoded(self, messages: Sequence[Message]) -> list[bytes]:
+        parts, origin = [], self.endpoint.origin
+        for position, message in enumerate(messages):
+            if (part := message.encoded.get((origin, position))) is None:
+                part = message.encoded[origin, position] = encode(self.items_at(messages, position))[1:-1]
+            parts.append(part)
+        return parts
+
+    def items_at(self, messages: Sequence[Message], position: int) -> list[Json]:
+        message = messages[position]
+        if message.origin != self.endpoint.origin:
+            reply = position - (message.role == "tool")
+            calls = (replace(call, id=new_id(reply, index)) for index, call in enumerate(message.calls))
+            message = replace(message, calls=tuple(calls), native=None)
+        return self.items(message, messages[position - 1] if position else None)
+
+
+def new_id(position: int, index: int) -> str:
+    """An id for a call that has none, or another provider's: nine letters and digits suit every API."""
+    return digest(position, index)[:9]
+
+
+@dataclass
+class Draft:
+    """A call that is still arriving."""
+
+    index: int
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    extra: Json = field(default_factory=dict)
+
+
+class Reader(ABC):
+    """Reads one reply, whole or as a stream of events."""
+
+    def __init__(self, listener: Callable[[Delta], None] | None) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[Draft] = []
+        self.usage: Json = {}
+        self.finish = ""  # the provider's own reason
+        self.refused = False
+        self.complete = False  # the provider has said that the reply is over
+        self.first_token: float | None = None
+        self.size = 0  # characters so far
+        self.abandoned = False  # set from another thread when nobody wants the rest
+        self._listener = listener
+
+    @abstractmethod
+    def event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def whole(self, reply: Json) -> None: ...
+
+    @abstractmethod
+    def tokens(self) -> Tokens:
+        """The counts so far, in our terms."""
+
+    @abstractmethod
+    def native(self, calls: Sequence[Proposal]) -> Any:
+        """What `Writer.items` needs to send this reply back whole, with these calls in it."""
+
+    def done(self) -> None:
+        """The stream's closing `[DONE]`, which ends a reply only in Chat Completions."""
+        return
+
+    def check(self, event: Json) -> None:
+        if event.get("error") or event.get("type") == "error":
+            raise failure(event)
+
+    def add_text(self, text: str | None) -> None:
+        if text:
+            self._add(self.text, text)
+            if self._listener:
+                self._listener(TextDelta(text))
+
+    def add_reasoning(self, text: str | None) -> None:
+        if text:
+            self._add(self.reasoning, text)
+            if self._listener:
+                self._listener(ReasoningDelta(text))
+
+    def open_call(self) -> Draft:
+        self.calls.append(Draft(len(self.calls)))
+        return self.calls[-1]
+
+    def add_arguments(self, call: Draft, arguments: object) -> None:
+        if arguments is not None:
+            text = arguments if isinstance(arguments, str) else dumps(arguments)
+            self._add(call.fragments, text)
+            if self._listener:
+                self._listener(ArgumentsDelta(call.index, call.name, text))
+
+    def _add(self, parts: list[str], text: str) -> None:
+        if text.__class__ is not str:
+            raise TypeError("text was expected")
+        if not self.size:
+            self.first_token = time.perf_counter()
+        self.size += len(text)
+        if self.size > MAX_REPLY:
+            raise ProviderError(f"The reply is longer than the limit of {MAX_REPLY:,} characters.")
+        parts.append(text)
+
+    def message(self, position: int) -> Message:
+        """The reply, which will stand at `position` in its conversation."""
+        finish = _FINISH.get(self.finish.lower(), "refusal" if self.refused else "")
+        calls: dict[str, Proposal] = {}
+        for draft in self.calls:
+            id_ = draft.id if draft.id and draft.id not in calls else new_id(position, draft.index)
+            # A server may have patched up the last call's JSON, so parsing it proves nothing.
+            cut = bool(finish) and draft is self.calls[-1]
+            calls[id_] = Proposal(id_, draft.name or "unnamed", *_arguments(join(draft.fragments), cut))
+        proposals = tuple(calls.values())
+        return Message(
+            "assistant",
+            join(self.text),
+            calls=proposals,
+            reasoning=join(self.reasoning),
+            finish_reason=finish or ("tool_calls" if calls else "stop"),
+            native=self.native(proposals),
+        )
+
+
+def _arguments(text: str, cut: bool) -> tuple[str, str]:
+    """Arguments that are safe to send back, and what was wrong with the real ones."""
+    if cut:
+        return "{}", CUT_OFF
+    if text.strip() in ("", "null"):
+        return "{}", ""
+    try:
+        if not isinstance(parse(text), dict):
+            raise ValueError("not a JSON object")
+    except ValueError as error:
+        return "{}", f"The arguments are {error}. They began: {shorten(text, 200)}"
+    return text, ""
+
+
+def join(parts: list[str]) -> str:
+    """Join deltas, which may have been cut between the halves of a surrogate pair."""
+    text = "".join(parts)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def string(value: object) -> str:
+    if value is not None and not isinstance(value, str):
+        raise TypeError("text was expected")
+    return value or ""
+
+
+def number(usage: Json, *paths: str) -> int | None:
+    """The largest count under any of these dotted names; gateways often fill one and leave the rest 0."""
+    found = []
+    for path in paths:
+        value: Any = usage
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        if type(value) in (int, float) and 0 <= value < 2**53:
+            found.append(int(value))
+    return max(found, default=None)
+
+
+def reported_cost(usage: Json) -> float | None:
+    """What the gateway says that it charged, in US dollars."""
+    cost = usage.get("cost")
+    if isinstance(cost, dict):
+        cost = cost.get("usd", cost.get("total_cost"))
+    if (ticks := number(usage, "cost_in_usd_ticks")) is not None:
+        cost = ticks / 1e10
+    if not isinstance(cost, int | float) or not 0 <= cost < 1e9:
+        return None
+    details = usage.get("cost_details")
+    upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
+    # With the user's own provider key, a gateway's `cost` is only its fee.
+    return cost + upstream if usage.get("is_byok") and isinstance(upstream, int | float) else cost

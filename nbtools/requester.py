@@ -1,0 +1,177 @@
+"""Gets the model's next message: from the replay file, or within the budget and with retries. Counts each attempt."""
+
+import random
+import time
+from collections import deque
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from .context import Context
+from .errors import ProviderError, StorageError
+from .events import Delta, Notice, Retrying, UsageCounted
+from .messages import Message, estimate_tokens
+from .providers import FORMATS
+from .providers.transport import Transport
+from .providers.wire import Reader
+from .run import Run
+from .storage.replay import RecordedReply
+from .testing import ScriptedModel
+from .text import Json, digest, dumps, redact, shorten
+from .tools import output
+from .usage.budget import Budget
+from .usage.ledger import Weights, weigh
+from .usage.rows import Tokens, Usage
+
+MAX_WAIT = 120  # seconds; a longer Retry-After is left to the person
+
+
+class Requester:
+    def __init__(self, context: Context, transport: Transport, definitions: list[Json]) -> None:
+        self.context, self._transport = context, transport
+        settings = self._settings = context.settings
+        endpoint = self._endpoint = settings.endpoint
+        self._tariff = settings._tariff(endpoint)
+        writer, self._reader = FORMATS[endpoint.api]
+        params = settings.params or {}
+        self._writer = writer(
+            endpoint, definitions, settings.system, settings.stream, settings.max_tokens, params, settings.cache
+        )
+        self._writer.amend(transport.refused.setdefault((endpoint.url, endpoint.model), {}))
+        self._budget = None if settings.max_cost is None else Budget(settings.max_cost, self._tariff, endpoint.model)
+        self._fixed = [((d["name"], "definition"), estimate_tokens(dumps(d))) for d in definitions]
+        self._fixed.append((("", "system"), estimate_tokens(settings.system or "")))
+        by_name = {definition["name"]: definition for definition in definitions}
+        self._asked = context.replay and digest(endpoint.model, settings.system, by_name, settings.max_tokens, params)
+        if context.replay is None:
+            _ = endpoint.headers  # a missing key is said before the run begins
+        self._not_before = 0.0  # shared by the rows of a `map`, so that a rate limit slows them all
+        self._told_live = not (context.replay and context.replay.replies)
+
+    async def next(self, run: Run) -> Message:
+        # A forced choice holds for the first iteration only, or the model could never answer.
+        free = run.tool_choice in ("none", {"type": "none"}) or run.iteration == 0
+        choice = run.tool_choice if free or _is_auto(run.tool_choice) else "auto"
+        if run.output and choice == "none":  # no tool may run, but the answer is itself a call
+            choice = output.NAME
+        weights, replay = weigh(self._fixed, run.messages), self.context.replay
+        if replay is None:
+            run.request, run.replayed = "", False
+            return (await self._live(run, choice, weights))[0]
+        request = digest(self._asked, choice, [message.digest for message in run.messages])
+        if recorded := replay.replies.get(request):
+            message = replace(recorded.message, run=run.number)
+            self._count(run, weights, recorded.tokens, message, time.perf_counter(), None)
+        else:
+            self._go_live(run)
+            replay.check_writable()
+            message, tokens = await self._live(run, choice, weights)
+            prompt = shorten(run.messages[-1].text, 200)
+            entry = RecordedReply("reply", request, prompt, replace(message, run=0), tokens)
+            replay.record(entry, self.context.secrets)
+        run.request, run.replayed = request, bool(recorded)
+        return message
+
+    def _go_live(self, run: Run) -> None:
+        assert self.context.replay
+        why = "a tool's result differs from the recording" if run.replayed else "this request is not recorded"
+        if self._settings.strict_replay:
+            raise StorageError(f"{self.context.replay.path}: {why}, and strict_replay forbids going live.")
+        if not self._told_live:
+            self._told_live = True
+            self.context.emit(Notice(f"Going live: {why} ({self.context.replay.path.name})."))
+
+    async def _live(self, run: Run, choice: str | Json, weights: Weights) -> tuple[Message, Tokens]:
+        failures, resume_at = 0, 0.0
+        while True:
+            while time.monotonic() < max(resume_at, self._not_before):
+                await self.context.runner.pause()
+            try:
+                with self._budget.holding(sum(weights.values())) if self._budget else nullcontext():
+                    return await self._attempt(run, choice, weights)
+            except ProviderError as raised:
+                error = raised
+            error.message = redact(error.message, self._endpoint.secrets(shortest=4))
+            error.args = (error.message,)
+            if field := self._writer.refused(error):
+                self._transport.refused[self._endpoint.url, self._endpoint.model][field] = None
+                self._writer.amend({field: None})
+                continue
+            wait = min(0.5 * 2**failures, 30) * random.uniform(0.75, 1.25)
+            wait = wait if error.retry_after is None else error.retry_after
+            if wait > MAX_WAIT:
+                error.hint = f"The provider asks for a wait of {wait:,.0f} s. After that, resume."
+            if not error.retryable or failures >= self._settings.retries or wait > MAX_WAIT:
+                raise error
+            failures, resume_at = failures + 1, time.monotonic() + wait
+            if error.status == 429:
+                self._not_before = max(self._not_before, resume_at)
+            self.context.emit(Retrying(shorten(str(error).partition("\n")[0], 200), wait))
+
+    async def _attempt(self, run: Run, choice: str | Json, weights: Weights) -> tuple[Message, Tokens]:
+        """The request blocks a thread of its own, so this one stays free for events, clicks and Interrupt."""
+        context, settings, endpoint = self.context, self._settings, self._endpoint
+        deltas: deque[Delta] = deque()
+
+        def pass_on(delta: Delta) -> None:
+            deltas.append(delta)
+            context.runner.ring()
+
+        reader = self._reader(pass_on if context.front.wants_deltas or settings.on_event else None)
+        scripted = settings.model.client if isinstance(settings.model, ScriptedModel) else None
+        client = scripted or settings.http_client or self._transport.client(endpoint.url)
+        headers, body = endpoint.headers, self._writer.body(run.messages, choice)
+        start, position, message = time.perf_counter(), len(run.messages), None
+        future = context.runner.spawn(
+            lambda: self._transport.fetch(client, endpoint, headers, body, settings.timeout, reader, position)
+        )
+        try:
+            while not future.done() or deltas:
+                await context.runner.pause()
+                while deltas:
+                    context.emit(deltas.popleft())
+            message = replace(future.result(), run=run.number, origin=endpoint.origin)
+        finally:
+            if not future.done():
+                reader.abandoned = True
+                self._transport.hang_up()
+            tokens = reader.tokens()
+            # A failed attempt gets a row if it may have been charged for.
+            if message or tokens != Tokens() or reader.first_token:
+                ending = "error" if future.done() and not reader.abandoned and future.exception() else "interrupted"
+                self._count(run, weights, tokens, message or Message("assistant", finish_reason=ending), start, reader)
+        return message, tokens
+
+    def _count(
+        self, run: Run, weights: Weights, tokens: Tokens, message: Message, start: float, reader: Reader | None
+    ) -> None:
+        """With no `reader`, the reply was replayed."""
+        context, latency = self.context, time.perf_counter() - start
+        row = Usage(
+            run=run.number,
+            iteration=run.iteration + 1,
+            started=datetime.now(UTC) - timedelta(seconds=latency),
+            provider=self._endpoint.provider,
+            model=self._endpoint.model,
+            tokens=tokens,
+            tariff=self._tariff if reader else replace(self._tariff, basis="replayed"),
+            latency_s=latency,
+            first_token_s=reader.first_token - start
+            if reader and reader.first_token and self._settings.stream
+            else None,
+            tool_calls=len(message.calls),
+            finish_reason=message.finish_reason,
+        )
+        run.usage.append(row)
+        context.ledger.usage.append(row)
+        context.ledger.share_out(tokens.input or 0, weights)
+        if reader:
+            context.journal.add_usage(row)
+            if self._budget:
+                self._budget.charge(sum(weights.values()), row, reader.size // 4)
+        context.emit(UsageCounted(row))
+
+
+def _is_auto(choice: str | Json) -> bool:
+    """An object form may carry options, such as Anthropic's disable_parallel_tool_use, and force nothing."""
+    return isinstance(choice, dict) and "auto" in (choice.get("type"), choice.get("mode"))

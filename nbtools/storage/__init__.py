@@ -1,0 +1,1 @@
+"""What outlives a kernel: the journal, replay files and saved chats."""

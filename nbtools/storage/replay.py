@@ -1,0 +1,133 @@
+"""A JSON Lines file of replies and decisions, so that a notebook can run again for nothing."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from ..errors import StorageError
+from ..messages import Message, Result
+from ..text import Json, digest, redact
+from ..usage.rows import Tokens
+from . import codec
+
+FORMAT, VERSION = "nbtools-replay", 1
+
+
+@dataclass(frozen=True)
+class RecordedReply:
+    type: Literal["reply"]
+    request: str  # a hash of all that was asked
+    prompt: str  # for people who read the file
+    message: Message
+    tokens: Tokens
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    type: Literal["call"]
+    request: str
+    index: int
+    tool: str
+    source: str
+    proposed: Json
+    arguments: Json | None
+    decision: Literal["allowed", "approved", "rejected", "responded"]  # "allowed" is by policy
+    review: Literal["none", "approved", "replaced"]
+    result: Result
+
+    @property
+    def seal(self) -> str:
+        """What the journal keeps of an approval."""
+        return digest(self.request, self.index, self.tool, self.source, self.proposed, self.arguments)
+
+    @property
+    def review_seal(self) -> str:
+        return digest(self.seal, self.result.text, [image.data for image in self.result.images])
+
+
+class Replay:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.replies: dict[str, RecordedReply] = {}
+        self.calls: dict[tuple[str, int], RecordedCall] = {}
+        self._seen = self._stamp()
+        self._empty = True
+        try:
+            *lines, last = (path.read_bytes() if self._seen else b"").split(b"\n")
+            # A last line that a crash cut short is dropped. One that only lacks its newline is whole.
+            self._torn = last if lines and not _is_json(last) else b""
+            self._unended = bool(last) and not self._torn
+            for number, line in enumerate([*lines, last] if self._unended else lines, 1):
+                if text := line.decode("utf-8-sig").strip():
+                    self._load(text, number)
+        except (OSError, UnicodeDecodeError) as error:
+            raise StorageError(f"Cannot read the replay file {path} as UTF-8 text: {error}") from None
+
+    def _stamp(self) -> tuple[int, int] | None:
+        stat = self.path.stat() if os.path.exists(self.path) else None
+        return stat and (stat.st_size, stat.st_mtime_ns)
+
+    @property
+    def stale(self) -> bool:
+        """Whether something else has changed or deleted the file."""
+        return self._stamp() != self._seen
+
+    def _load(self, line: str, number: int) -> None:
+        where = f"Line {number} of {self.path}"
+        data = codec.read(line, where)
+        if self._empty or (isinstance(data, dict) and "format" in data):
+            codec.check_header(data, FORMAT, VERSION, str(self.path))
+            self._empty = False
+        elif isinstance(data, dict) and data.get("type") == "call":
+            self._keep(codec.build(RecordedCall, data, where))
+        else:
+            reply = codec.build(RecordedReply, data, where)
+            if reply.message.role != "assistant" or not reply.message.is_sound:
+                raise StorageError(f"{where} is damaged: its message is not a model's reply.")
+            self._keep(reply)
+
+    def _keep(self, entry: RecordedReply | RecordedCall) -> None:
+        if isinstance(entry, RecordedCall):
+            self.calls[entry.request, entry.index] = entry
+        else:
+            self.replies[entry.request] = entry
+
+    def record(self, entry: RecordedReply | RecordedCall, secrets: list[str]) -> None:
+        if isinstance(entry, RecordedCall) and self.calls.get((entry.request, entry.index)) == entry:
+            return
+        header = [codec.dump({"format": FORMAT, "version": VERSION})] * self._empty
+        text = "\n".join([*[""] * self._unended, *header, redact(codec.dump(entry), secrets), ""])
+        fresh = not self.stale
+        with self._appending() as file:
+            if self._torn and fresh:
+                file.truncate(file.tell() - len(self._torn))
+            file.write(text.encode())
+        self._keep(entry)
+        self._empty, self._unended, self._torn = False, False, b""
+        self._seen = self._stamp() if fresh else (-1, -1)
+
+    def check_writable(self) -> None:
+        """Called before a request is paid for."""
+        with self._appending():
+            self._seen = self._seen or self._stamp()
+
+    @contextmanager
+    def _appending(self) -> Iterator[BinaryIO]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                yield file
+        except OSError as error:
+            raise StorageError(f"Cannot write the replay file {self.path}: {error.strerror}.") from None
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Functions as tools: their schemas, their calls and their results."""

@@ -1,0 +1,54 @@
+"""Tables and large arrays as compact text. Only the part that is shown is ever formatted."""
+
+import sys
+from typing import Any
+
+from ..text import count
+
+MAX_ROWS, MAX_COLUMNS = 200, 60
+
+
+def excerpt(table: Any, rows: int, columns: int) -> Any:
+    """The first `columns` columns of a DataFrame or Series, with `rows` rows from its two ends."""
+    total = len(table)
+    tail = rows // 4 if total > rows else 0
+    chosen = table.iloc[[*range(min(rows, total) - tail), *range(total - tail, total)]]
+    return chosen.to_frame() if chosen.ndim == 1 else chosen.iloc[:, :columns]
+
+
+def left_out(table: Any, part: Any) -> str:
+    notes = []
+    if (rows := len(table) - len(part)) > 0:
+        tail = len(part) // 4
+        notes.append(f"{count(rows, 'row')} left out, after the first {len(part) - tail} and before the last {tail}")
+    if table.ndim == 2 and (columns := table.shape[1] - part.shape[1]) > 0:
+        names = ", ".join(map(str, table.columns[part.shape[1] :][:100]))
+        notes.append(f"{count(columns, 'column')} left out: {names}{', …' * (columns > 100)}")
+    return "; ".join(notes)
+
+
+def shape(table: Any) -> str:
+    size = count(len(table), "row") + (f" × {count(table.shape[1], 'column')}" if table.ndim == 2 else "")
+    return f"{'DataFrame' if table.ndim == 2 else 'Series'}: {size}"
+
+
+def frame_text(table: Any, limit: int) -> str:
+    """Shape, dtypes and CSV at full precision, with as many rows as fit."""
+    rows = min(len(table), MAX_ROWS)
+    while True:
+        part = excerpt(table, rows, MAX_COLUMNS)
+        dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in part.dtypes.items())
+        note = left_out(table, part)
+        numbered = table.index.name is None and type(table.index).__name__ == "RangeIndex" and not note
+        csv = part.to_csv(
+            index=not (numbered and list(part.index) == list(range(rows))), na_rep="NA", lineterminator="\n"
+        )
+        text = "\n".join(filter(None, [shape(table), f"dtypes: {dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
+        if len(text) <= limit or rows <= 1:
+            return text
+        rows = max(1, min(rows - 1, rows * limit * 9 // (len(text) * 10)))
+
+
+def array_text(array: Any) -> str:
+    values = sys.modules["numpy"].array2string(array, threshold=1000, edgeitems=5, floatmode="unique")
+    return f"array of shape {array.shape}, dtype {array.dtype} (... marks values left out):\n{values}"

@@ -1,0 +1,92 @@
+"""The schema that is sent: no references, and only keywords that every provider takes."""
+
+from typing import Any
+
+from ..text import Json, dumps
+from .schema import follow
+
+DEPTH = 3  # how often a recursive definition is unrolled
+MAX_NODES = 2000  # how many subschemas references may add
+
+_KEPT = {"type", "description", "required", "enum", "default", "format", "pattern"}
+_KEPT |= {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
+_TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "examples")  # in the description
+_FORMATS = ("date", "date-time", "time", "duration", "email", "uuid")
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def portable(root: Json) -> Json:
+    reach = 32  # how many references may nest
+    while True:
+        try:
+            schema = _Inliner(root, reach).inline(root, ())
+        except _TooLarge:
+            reach = min(reach // 2, 8) if reach > 8 else reach - 1
+        else:
+            schema.pop("anyOf", None)  # refused at the top level
+            return schema | {"type": "object", "properties": schema.get("properties", {})}
+
+
+class _Inliner:
+    def __init__(self, root: Json, reach: int) -> None:
+        self.root, self.reach, self.added = root, reach, 0
+
+    def inline(self, node: Any, path: tuple[str, ...]) -> Json:
+        self.added += bool(path)
+        if self.added > MAX_NODES:
+            raise _TooLarge
+        if not isinstance(node, dict):
+            return {}
+        out: Json = {}
+        for name, value in node.items():
+            if name in _KEPT and (name != "format" or value in _FORMATS):
+                out[name] = value
+            elif name == "const":
+                out["enum"] = [value]
+            elif name == "properties":
+                out[name] = {key: self.inline(child, path) for key, child in value.items()}
+            elif name in ("anyOf", "oneOf"):
+                out["anyOf"] = [self.inline(option, path) for option in value]
+            elif name in ("additionalProperties", "items") and isinstance(value, dict):
+                out[name] = self.inline(value, path)
+            elif name == "additionalProperties" and "patternProperties" not in node:
+                out[name] = value
+        notes = [f"{name}: {dumps(node[name])}" for name in _TOLD if name in node]
+        if "format" in node and "format" not in out:
+            notes.append(f"format: {node['format']}")
+        if isinstance(slots := node.get("prefixItems", node.get("items")), list) and slots:
+            slots = [self.inline(slot, path) for slot in slots]
+            kinds = list({dumps(slot): slot for slot in slots}.values())
+            out["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
+            notes += [f"in order: {', '.join(str(s.get('type', 'any')) for s in slots)}"] * (len(kinds) > 1)
+        if notes:
+            out["description"] = f"{out.get('description', '')} ({'; '.join(notes)})".lstrip()
+        bases = [self.inline(base, path) for base in node.get("allOf", ())]
+        if "$ref" in node:
+            bases.append(self._target(node["$ref"], path))
+        for base in bases:
+            out = _merge(base, out)
+        return _with_items(out)
+
+    def _target(self, reference: str, path: tuple[str, ...]) -> Json:
+        target = follow(self.root, reference)
+        if path.count(reference) < DEPTH and len(path) < self.reach:
+            return self.inline(target, (*path, reference))
+        kind = target.get("type") if isinstance(target, dict) else None
+        return _with_items({"type": kind} if kind else {})
+
+
+def _with_items(schema: Json) -> Json:
+    return {**schema, "items": schema.get("items", {})} if "array" in schema.get("type", "") else schema
+
+
+def _merge(base: Json, own: Json) -> Json:
+    merged = base | own
+    if "properties" in merged:
+        merged["properties"] = base.get("properties", {}) | own.get("properties", {})
+    if "required" in merged:
+        merged["required"] = list(dict.fromkeys([*base.get("required", ()), *own.get("required", ())]))
+    return merged

@@ -1,0 +1,167 @@
+"""From what a tool returns, or a prompt attaches, to the text and images that a model gets."""
+
+import base64
+import codecs
+import dataclasses
+import io
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from datetime import date, time
+from enum import Enum
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from ..errors import SettingError
+from ..messages import Image, Result
+from ..text import MAX_NESTING, dumps, redact
+from .frames import array_text, frame_text
+
+MAX_IMAGE = 5_000_000  # bytes, once encoded; the lowest limit among providers
+CUT = "[Cut: only the first"
+_SEQUENCES = (Sequence, Set, ValuesView, Iterator)
+_SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+
+
+def is_a(value: object, module: str, *names: str) -> bool:
+    """isinstance, without importing a library that the user has not."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
+
+
+def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
+    if not isinstance(value, Result):
+        images: list[Image] = []
+        data = _Plain(images, limit).of(value, 0)
+        value = Result(data if isinstance(data, str) else dumps(data), tuple(images))
+    return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
+
+
+def plain(value: Any) -> Any:
+    """A value as plain JSON, whole."""
+    return _Plain([], sys.maxsize).of(value, 0)
+
+
+def cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n{CUT} {limit:,} characters are shown (max_result_chars).]"
+
+
+def attach(value: Any, limit: int) -> Result:
+    """Like `render`, but a path is an image to read, and text is never cut."""
+    image_name = isinstance(value, str) and value.strip().lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
+    if not (image_name or isinstance(value, Path)):
+        return Result(value) if isinstance(value, str) else render(value, limit)
+    try:
+        image = _image(Path(str(value).strip()).expanduser().read_bytes())
+    except OSError as error:
+        raise SettingError(f"Cannot attach {value}: {error.strerror}.") from None
+    if image is None:
+        raise SettingError(f"Cannot attach {value}: it is not a PNG, JPEG, GIF or WebP image.")
+    return Result("", (image,))
+
+
+class _Plain:
+    """Turns a value into plain JSON, and stops once there is more than could be sent."""
+
+    def __init__(self, images: list[Image], limit: int) -> None:
+        self.images, self.limit, self.room = images, limit, limit
+        self.figures: dict[int, str] = {}
+
+    def of(self, value: Any, depth: int) -> Any:
+        self.room -= 1
+        if value.__class__ in (str, int):
+            return value
+        if is_a(value, "numpy", "datetime64", "timedelta64", "longdouble"):
+            return str(value)
+        if is_a(value, "numpy", "generic"):
+            value = float(str(value)) if is_a(value, "numpy", "floating") else value.item()
+        if isinstance(value, Enum):
+            return self.of(value.value, depth)
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else dumps(value)  # as text, since JSON has no NaN
+        if isinstance(value, date | time):
+            return value.isoformat()
+        if depth > MAX_NESTING:
+            return "[nested too deeply]"
+        if (picture := self._picture(value)) is not None:
+            return picture
+        if is_a(value, "pandas", "DataFrame", "Series"):
+            return frame_text(value, self.limit)
+        if is_a(value, "numpy", "ndarray") and value.size > 1000:
+            return array_text(value)
+        if is_a(value, "numpy", "ndarray") and value.ndim == 0:
+            return self.of(value[()], depth)
+        if isinstance(value, bytes | bytearray):
+            return _bytes(bytes(value[: self.limit + 4]), len(value))
+        if (fields := fields_of(value)) is not None:
+            pairs = self._some(iter(fields.items()))
+            return {k if isinstance(k, str) else self._key(k): self.of(v, depth + 1) for k, v in pairs}
+        if isinstance(value, set | frozenset):  # in the same order in every process, so that a replay matches
+            value = sorted(value, key=str)
+        if isinstance(value, _SEQUENCES) or hasattr(value, "tolist"):  # arrays and indexes too
+            return [self.of(item, depth + 1) for item in self._some(iter(value))]
+        return str(value)
+
+    def _some(self, items: Iterator[Any]) -> Iterator[Any]:
+        return takewhile(lambda _: self.room > 0, items)
+
+    def _key(self, key: Any) -> str:
+        data = self.of(key, MAX_NESTING - 2)
+        return data if isinstance(data, str) else dumps(data)
+
+    def _picture(self, value: Any) -> str | None:
+        figure = value if is_a(value, "matplotlib.figure", "Figure") else None
+        if is_a(value, "matplotlib.artist", "Artist") or type(value).__module__.startswith("seaborn.axisgrid"):
+            figure = figure or value.figure
+        if id(figure) in self.figures:  # several lines or axes of one figure
+            return self.figures[id(figure)]
+        buffer = io.BytesIO()
+        if figure is not None:
+            figure.savefig(buffer, format="png", dpi=100, bbox_inches="tight")
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                pyplot.close(figure)  # or the notebook would draw it a second time, and before any review
+        elif is_a(value, "PIL.Image", "Image"):
+            (value if value.mode in ("RGB", "L") else value.convert("RGBA")).save(buffer, format="png")
+        elif is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):
+            buffer.write(value.data)
+        elif isinstance(value, bytes):
+            buffer.write(value)
+        if (image := _image(buffer.getvalue())) is None:
+            return None
+        self.images.append(image)
+        label = f"[image {len(self.images)}]"
+        if figure is not None:
+            self.figures[id(figure)] = label
+        return label
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if is_a(value, "pydantic.main", "BaseModel"):
+        return dict(value.model_dump())  # which honours exclusions and secrets
+    if is_a(value, "sqlite3", "Row"):
+        return dict(value)
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
+
+
+def _bytes(start: bytes, size: int) -> str:
+    try:
+        return codecs.getincrementaldecoder("utf-8")().decode(start, final=len(start) == size)
+    except UnicodeDecodeError:
+        return f"{size:,} bytes, in base64: {base64.b64encode(start).decode()}"
+
+
+def _image(data: bytes) -> Image | None:
+    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+    if not (kind := "webp" if data[:4] == b"RIFF" and data[8:12] == b"WEBP" else kind):
+        return None
+    if len(data) * 4 / 3 > MAX_IMAGE:
+        raise SettingError(f"The image is over the limit of {MAX_IMAGE * 3 / 4e6} MB. Make it smaller.")
+    return Image(f"image/{kind}", base64.b64encode(data).decode())

@@ -1,0 +1,183 @@
+"""A function, its schema and its policy."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+
+from ..calls import ToolCall
+from ..errors import SettingError, ToolDefinitionError
+from ..text import Json, digest
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+Rule = Literal["ask", "auto", "deny"]
+Policy = Rule | Callable[[ToolCall], Rule]
+RULES = ("ask", "auto", "deny")
+
+
+class Options(TypedDict, total=False):
+    name: str
+    description: str
+    approve: Policy
+    parallel: bool
+    once: bool | Callable[[ToolCall], object]
+    review: bool
+
+
+class Tool:
+    """A function that a model may call. It can still be called as before.
+
+    Options:
+        name, description: In place of the function's own name and docstring.
+        approve: "ask", "auto", "deny", or a function from the call to one of these.
+        parallel: Neighbouring calls may overlap, on other threads or on the chat's `executor`.
+        once: A call with the same arguments never runs twice by itself. Or a function from the call to a key.
+        review: A person sees the result before the model does.
+    """
+
+    name: str
+    description: str
+    approve: Policy = "ask"
+    parallel = False
+    once: bool | Callable[[ToolCall], object] = False
+    review = False
+    always_allowed = False  # set by the person's Always allow
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        schema: Schema | None = None,
+        source: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        inner = function.func if isinstance(function, partial) else function
+        self.function, self.__doc__, self.__wrapped__ = function, inner.__doc__, function
+        self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
+        if not callable(function):
+            raise ToolDefinitionError(f"A tool must be a function, not {type(function).__name__}.")
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
+        self.description, self._by_position = "", []
+        if schema is None:
+            from .signature import describe
+
+            try:
+                self.description, schema = describe(function)
+            except ToolDefinitionError as error:
+                raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
+            parameters = inspect.signature(function).parameters.values()
+            self._by_position = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self.schema = schema
+        self.source = _source(inner) if source is None else source
+        self._set(options)
+
+    @classmethod
+    def from_schema(cls, definition: Json, function: Callable[..., Any], **options: Unpack[Options]) -> Tool:
+        """A tool from an OpenAI- or Anthropic-style definition. `function` gets the arguments by name."""
+        from .schema import Schema
+
+        inner = definition.get("function", definition) if isinstance(definition, Mapping) else None
+        if not isinstance(inner, Mapping) or "name" not in inner:
+            raise ToolDefinitionError('A definition is a dict with "name", and "parameters" or "input_schema".')
+        try:
+            given = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
+            schema = Schema.written_by_hand(given or {"properties": {}, "additionalProperties": False})
+        except ToolDefinitionError as error:
+            raise ToolDefinitionError(f"{inner['name']} cannot be a tool: {error}.") from None
+        named: Options = {"name": inner["name"], "description": inner.get("description") or ""}
+        return cls(function, schema=schema, **(named | options))
+
+    def _set(self, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__:
+            known = ", ".join(Options.__annotations__)
+            raise ToolDefinitionError(f"{min(unknown)!r} is not an option of a tool. They are: {known}.")
+        vars(self).update(options)
+        if not isinstance(self.name, str) or not re.fullmatch("[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+            raise ToolDefinitionError(
+                f"Providers refuse the tool name {self.name!r}. Use up to 64 Latin letters, digits, _ and -, "
+                "starting with a letter: rename the function, or pass name=."
+            )
+        if self.approve not in RULES and not callable(self.approve):
+            raise ToolDefinitionError(f'approve must be "ask", "auto", "deny" or a function, not {self.approve!r}.')
+
+    def with_options(self, **options: Unpack[Options]) -> Tool:
+        changed = copy(self)
+        for derived in ("definition", "fingerprint", "always_allowed"):
+            vars(changed).pop(derived, None)
+        changed._set(options)
+        return changed
+
+    @cached_property
+    def definition(self) -> Json:
+        """The name, description and parameters, as they are sent."""
+        from .portable import portable
+
+        return {"name": self.name, "description": self.description, "parameters": portable(self.schema.full)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the source does."""
+        return digest(self.source)
+
+    def rule(self, call: ToolCall) -> Rule:
+        rule = self.approve(call) if callable(self.approve) else self.approve
+        if rule not in RULES:
+            raise SettingError(f'The policy of {self.name} gave {rule!r}, not "ask", "auto" or "deny".')
+        return rule
+
+    def bind(self, values: Json) -> Callable[[], Any]:
+        """The function with checked values filled in."""
+        named = dict(values)
+        first = [named.pop(parameter.name, parameter.default) for parameter in self._by_position]
+        return partial(self.function, *first, **named)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        if instance is None:
+            return self
+        raise ToolDefinitionError(f"@tool cannot go on a method. Use tool(instance.{self.name}) instead.")
+
+    def __repr__(self) -> str:
+        policy = self.approve if isinstance(self.approve, str) else "policy function"
+        flags = [name for name in ("parallel", "once", "review", "always_allowed") if getattr(self, name)]
+        names = ", ".join(self.definition["parameters"]["properties"])
+        return f"<Tool {self.name}({names}): {', '.join([policy, *flags])}>"
+
+
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.cleandoc("\n" + inspect.getsource(function))
+    except (OSError, TypeError, SyntaxError):
+        # Typed at a bare prompt: the compiled form still tells one version from another.
+        code = getattr(function, "__code__", None)
+        constants = code and [c for c in code.co_consts if isinstance(c, str | int | float)]
+        return f"# No source. Code {digest(code and (code.co_code.hex(), code.co_names), constants)[:16]}"
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a function a `Tool`, as `@tool`, `@tool(approve="auto")` or `tool(function, ...)`."""
+    if function is None:
+        return partial(tool, **options)
+    if isinstance(function, Tool):
+        return function.with_options(**options) if options else function
+    return Tool(function, **options)
+
+
+def flatten(tools: Any) -> list[Tool]:
+    """A function, a `Tool`, or any nesting of lists of them (such as an MCP server's)."""
+    if isinstance(tools, Iterable) and not callable(tools) and not isinstance(tools, str | Mapping):
+        return [inner for item in tools for inner in flatten(item)]
+    return [tool(tools)]

@@ -1,0 +1,1 @@
+"""Tokens and cost: rows, prices, budgets, tables and plots."""

@@ -1,0 +1,54 @@
+"""Tokens by iteration, with the cost so far."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import NbtoolsError
+from .rows import Total, Usage
+from .tables import usage_frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLOURS = {"cached input": "#a9cbe8", "fresh input": "#2f7ab9", "output": "#f0993e"}
+
+
+def plot(rows: Sequence[Usage]) -> Figure:
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
+    except ImportError:
+        raise NbtoolsError("Plots need matplotlib: pip install matplotlib") from None
+
+    class Shown(Figure):
+        def _repr_png_(self) -> bytes:  # a notebook draws figures only once pyplot has been used
+            self.savefig(buffer := io.BytesIO(), format="png")
+            return buffer.getvalue()
+
+    usage = usage_frame(rows)
+    sent, read, written = (usage[f"{n}_tokens"].fillna(0).to_numpy(int) for n in ("input", "cache_read", "output"))
+    cached, steps = np.minimum(read, sent), np.arange(1, len(usage) + 1)
+    figure = Shown(figsize=(8, 3.8), layout="constrained")
+    tokens, bottom = figure.subplots(), np.zeros(len(usage))
+    for (label, colour), height in zip(_COLOURS.items(), (cached, sent - cached, written), strict=True):
+        if len(usage) <= 200:
+            tokens.bar(steps, height, bottom=bottom, label=label, color=colour)
+        else:  # too many bars to see, and slow to draw
+            tokens.fill_between(steps, bottom, bottom + height, step="mid", label=label, color=colour, lw=0)
+        bottom = bottom + height
+    tokens.set(xlabel="iteration, over all runs", ylabel="tokens", ylim=(0, bottom.max(initial=1) * 1.08))
+    tokens.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    tokens.set_title(str(Total.of(rows)), fontsize=10, loc="left", parse_math=False, wrap=True)
+    costs, currencies = tokens.twinx(), usage["currency"].dropna().unique()
+    for currency, colour in zip(currencies, cycle(("#222222", "#b03060", "#2e8b57"))):
+        so_far = usage["cost"].where((usage["currency"] == currency).fillna(False)).fillna(0).cumsum()
+        costs.plot(steps, so_far.to_numpy(float), ".-", color=colour, label=f"cost so far, {currency}")
+    costs.set(ylabel="cumulative cost", ylim=(0, None), visible=len(currencies) > 0)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure

@@ -1,0 +1,65 @@
+"""The user's own prices, and the offline price list."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Literal
+
+from ..errors import SettingError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """Prices per million tokens. A cache price that is left out is the input price."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    currency: str = "USD"
+
+    def __post_init__(self) -> None:
+        for value in (self.input, self.output, self.cache_read or 0, self.cache_write or 0):
+            if not isinstance(value, int | float) or not 0 <= value < math.inf:
+                raise SettingError(f"A price must be a number, 0 or more, not {value!r}.")
+        object.__setattr__(self, "currency", self.currency.strip().upper())
+
+    def charge(self, input: int, read: int, write: int, output: int) -> float:
+        cached = sum(
+            tokens * (self.input if rate is None else rate)
+            for tokens, rate in ((read, self.cache_read), (write, self.cache_write))
+        )
+        return ((input - read - write) * self.input + cached + output * self.output) / 1e6
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """How a row is priced, unless the gateway reports its cost."""
+
+    basis: Literal["list", "estimate", "local", "scripted", "replayed"]
+    price_list: str = ""
+    prices: Prices | None = None
+
+    def listed(self, model: str, when: datetime, input: int, read: int, write: int, output: int) -> float | None:
+        if (entry := _entry(model, self.price_list)) is None:
+            return None
+        from genai_prices import Usage
+
+        provider, listed = entry
+        usage = Usage(input_tokens=input, cache_read_tokens=read, cache_write_tokens=write, output_tokens=output)
+        return float(listed.calc_price(usage, provider, genai_request_timestamp=when).total_price)
+
+
+@lru_cache(256)
+def _entry(model: str, price_list: str) -> Any:
+    from genai_prices import Usage, calc_price
+
+    # A reseller may put the maker's name in front.
+    for name in (model,) if price_list else (model, model.rpartition("/")[2]):
+        try:
+            found = calc_price(Usage(input_tokens=1), name, provider_id=price_list or None)
+        except LookupError:
+            continue
+        return found.provider, found.model
+    return None

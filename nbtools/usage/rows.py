@@ -1,0 +1,139 @@
+"""What one request used, and sums of such rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from ..text import count
+from .prices import Prices, Tariff
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """`input` includes cache reads and writes, and `output` includes reasoning. None is unknown."""
+
+    input: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    output: int | None = None
+    reasoning: int | None = None
+    reported_cost: float | None = None
+
+    @classmethod
+    def of(
+        cls,
+        input: int | None,
+        read: int | None,
+        write: int | None,
+        output: int | None,
+        reasoning: int | None,
+        cost: float | None,
+    ) -> "Tokens":
+        """A part that the provider leaves out of a known whole is 0."""
+        if input is not None:
+            read, write = read or 0, write or 0
+        return cls(input, read, write, output, reasoning if output is None else reasoning or 0, cost)
+
+
+@dataclass(frozen=True)
+class Cost:
+    amount: float | None = None
+    currency: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One row of `chat.usage`. It is priced when its cost is first read, since the price list is slow to load."""
+
+    run: int
+    iteration: int
+    started: datetime
+    provider: str
+    model: str
+    tokens: Tokens
+    tariff: Tariff
+    latency_s: float
+    first_token_s: float | None
+    tool_calls: int
+    finish_reason: str
+
+    @cached_property
+    def cost(self) -> Cost:
+        return price(self.tokens, self.tariff, self.model, self.started)
+
+
+def price(tokens: Tokens, tariff: Tariff, model: str, when: datetime) -> Cost:
+    own: Prices | None = tariff.prices
+    if tariff.basis == "replayed":
+        return Cost(0.0, own.currency if own else "USD", "replayed")
+    if not own and tokens.reported_cost is not None:
+        return Cost(tokens.reported_cost, "USD", "reported")
+    if not own and tariff.basis in ("local", "scripted"):
+        return Cost(0.0, "USD", tariff.basis)
+    if tokens.input is None or tokens.output is None:
+        return Cost()
+    read = min(tokens.cache_read or 0, tokens.input)  # some providers report a part above its whole
+    counts = (tokens.input, read, min(tokens.cache_write or 0, tokens.input - read), tokens.output)
+    if own:
+        return Cost(own.charge(*counts), own.currency, "user")
+    amount = tariff.listed(model, when, *counts)
+    return Cost() if amount is None else Cost(amount, "USD", tariff.basis)
+
+
+@dataclass
+class Total:
+    """A sum of rows that keeps currencies apart, and says what it leaves out."""
+
+    iterations: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    amounts: dict[str, float] = field(default_factory=dict)
+    unpriced: int = 0  # rows left out of `amounts`
+    uncounted: int = 0  # rows left out of the tokens
+    sources: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, rows: Iterable[Usage]) -> "Total":
+        total = cls()
+        for row in rows:
+            total.add(row)
+        return total
+
+    def add(self, row: Usage) -> None:
+        cost = row.cost
+        self.iterations += row.finish_reason not in ("error", "interrupted")
+        self.input_tokens += row.tokens.input or 0
+        self.output_tokens += row.tokens.output or 0
+        self.uncounted += row.tokens.input is None or row.tokens.output is None
+        self.unpriced += cost.amount is None
+        if cost.amount is not None:
+            self.amounts[cost.currency or ""] = self.amounts.get(cost.currency or "", 0) + cost.amount
+            self.sources.add(cost.source or "")
+
+    @property
+    def cost(self) -> float | None:
+        """The whole cost, or None if a part of it is unknown or it is in two currencies."""
+        paid = [amount for amount in self.amounts.values() if amount]
+        return None if self.unpriced or len(paid) > 1 else sum(paid, 0.0)
+
+    @property
+    def money(self) -> str:
+        if not self.amounts:
+            return "cost unknown" if self.unpriced else "no cost yet"
+        notes = sorted(self.sources & {"estimate", "replayed", "scripted", "local"})
+        notes += [f"leaves out {count(self.unpriced, 'request')} of unknown cost"] * bool(self.unpriced)
+        amounts = " + ".join(money(amount, currency) for currency, amount in self.amounts.items())
+        return f"{amounts} ({', '.join(notes)})" if notes else amounts
+
+    def __str__(self) -> str:
+        tokens = f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out"
+        if self.uncounted:
+            tokens += f" (leaves out {count(self.uncounted, 'request')} with no counts)"
+        return f"{count(self.iterations, 'iteration')} · {tokens} · {self.money}"
+
+
+def money(amount: float, currency: str) -> str:
+    digits = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6
+    return f"${amount:,.{digits}f}" if currency == "USD" else f"{amount:,.{digits}f} {currency}"
