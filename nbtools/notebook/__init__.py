@@ -1,0 +1,1 @@
+"""The only part of nbtools that knows IPython, its kernel and widgets."""
