@@ -69,7 +69,7 @@ class Terminal(Front):
             self._questions.append(question)
 
     def withdraw(self, question: Question) -> None:
-        self._questions.remove(question)
+        self._questions = [held for held in self._questions if held is not question]
 
     def prompt(self, question: Question) -> None:
         if question.answer:

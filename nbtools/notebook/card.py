@@ -32,7 +32,7 @@ class Card:
         question = self.question
         verb = "ran. Its result has not been sent yet." if question.result else "wants to run"
         about = "" if question.result else shorten(question.tool.description.partition("\n\n")[0], 300)
-        title = html.tag("div", "nbt-title", f"<b>{html.text(question.call.name)}</b> {verb}")
+        title = html.tag("div", "nbt-title", f"<b>{html.text(question.call.name)}</b> <span>{verb}</span>")
         warnings = [html.line("nbt-warn", note) for note in (question.note, str(question.call.earlier or ""))]
         return title + html.line("nbt-dim", about) + "".join(warnings)
 
@@ -48,9 +48,8 @@ class Card:
 
     def decide(self, decision: Decision, always: bool = False) -> None:
         self.question.decide(decision, always)
-        # The card keeps its place until its reply is done, so nothing slides under a second click.
-        self.box.add_class("nbt-approved" if isinstance(decision, Approve) else "nbt-declined")
-        self.parts.enable(False)
+        self.deck.moved()
+        self.box.add_class("nbt-approved" if isinstance(decision, Approve) else "nbt-declined")  # folds it up
 
     def reject(self) -> None:
         self.decide(Reject(self.reason.value.strip()))
@@ -58,7 +57,6 @@ class Card:
     def reopen(self) -> None:
         self.head.value = self.heading()
         self.box.remove_class("nbt-approved")
-        self.parts.enable(True)
 
 
 class CallCard(Card):

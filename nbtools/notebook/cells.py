@@ -16,7 +16,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 def define(shell: Any, header: str, body: str, first_line: int, **options: Unpack[Options]) -> list[Tool]:
     """`first_line` is the line of the cell that `%%tool` is on. With a `header`, the cell itself is the tool."""
     # The magic's own line becomes a comment, so that a traceback's line numbers are the cell's.
-    raw = "#\n" * (first_line - 1) + f"#%%tool {header}\n{body}"
+    raw = "#\n" * (first_line - 1) + f"# %%tool\n{body}"
     source = shell.transform_cell(raw)
     filename = shell.compile.cache(source, _cell_number(shell), raw)
     module = ast.parse(source, filename)
@@ -24,7 +24,10 @@ def define(shell: Any, header: str, body: str, first_line: int, **options: Unpac
         return _functions(shell, module, filename, options)
     node = _as_function(header, module.body, first_line)
     made: dict[str, Any] = {}
-    exec(shell.compile(ast.Module([node], []), filename, "exec"), shell.user_global_ns, made)
+    try:
+        exec(shell.compile(ast.Module([node], []), filename, "exec"), shell.user_global_ns, made)
+    except Exception as error:  # only the signature has run
+        raise ToolDefinitionError(f"{node.name} cannot be a tool: {type(error).__name__}: {error}.") from None
     function = made[node.name]
     _refuse_shadowing(node.name, function.__code__, shell.user_ns)
     defined = Tool(function, source=f"%%tool {header}\n{body}".rstrip(), **options)
@@ -81,17 +84,27 @@ def _refuse_shadowing(name: str, code: CodeType, notebook: dict[str, Any]) -> No
     """A local that is read before it is assigned means the notebook's variable, which the assignment hides."""
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     unassigned, read_on = {*code.co_varnames, *code.co_cellvars} - {*parameters}, {}
+    for action, variable, line in _uses(code):
+        if variable in unassigned and action == "LOAD":
+            read_on[variable] = line
+        elif variable in unassigned:
+            unassigned.remove(variable)
+            if variable in read_on and (variable in notebook or read_on[variable] == line):
+                raise ToolDefinitionError(
+                    f"{name} reads {variable} and then assigns it, but assignments in a tool are local. "
+                    f"Add `global {variable}` to change the notebook's variable, or assign to another name."
+                )
+
+
+def _uses(code: CodeType) -> Iterator[tuple[str, str, object]]:
+    """Each LOAD and STORE of a local, with its line, in the order of the compiled code."""
     for step in dis.get_instructions(code):
+        line = step.positions and step.positions.lineno
+        if isinstance(step.argval, CodeType) and step.argval.co_name.endswith(("comp>", "genexpr>")):
+            yield from (("LOAD", variable, line) for variable in step.argval.co_freevars)
         # Newer Pythons fuse two steps into one, as in STORE_FAST_LOAD_FAST.
-        actions = re.findall("(LOAD|STORE)_(?:FAST|DEREF)(?!_AND_CLEAR)", step.opname)
-        for action, variable in zip(actions, step.argval if len(actions) == 2 else [step.argval], strict=False):
-            line = step.positions and step.positions.lineno
-            if action == "LOAD" and variable in unassigned:
-                read_on[variable] = line
-            elif variable in unassigned:
-                unassigned.remove(variable)
-                if variable in read_on and (variable in notebook or read_on[variable] == line):
-                    raise ToolDefinitionError(
-                        f"{name} reads {variable} and then assigns it, but assignments in a tool are local. "
-                        f"Add `global {variable}` to change the notebook's variable, or assign to another name."
-                    )
+        actions = re.findall("(LOAD|STORE)_(FAST|DEREF)(?!_AND_CLEAR)", step.opname)
+        variables = step.argval if len(actions) == 2 else [step.argval]
+        for (action, how), variable in zip(actions, variables, strict=False):
+            if how == "DEREF" or variable not in code.co_cellvars:  # or else it only builds a closure
+                yield action, variable, line

@@ -63,15 +63,16 @@ class Deck:
                 self.box.children += (slot := self._parts.box(),)
             card = (ReviewCard if question.result else CallCard)(question, self)
             self._cards[question], slot.children = (card, slot), (card.box,)
-        self._moved()
+        self.moved()
 
     def remove(self, question: Question) -> None:
-        card, slot = self._cards.pop(question)
-        slot.children = ()
-        card.parts.close()
-        self._moved()
+        if question in self._cards:  # not if Interrupt came before it was shown
+            card, slot = self._cards.pop(question)
+            slot.children = ()
+            card.parts.close()
+            self.moved()
 
-    def _moved(self) -> None:
+    def moved(self) -> None:
         calls = sum(question.result is None for question in self._cards)
         mark(self.box.children[0], "nbt-none", calls < 2)
         self._count.value = f"<b>{count(calls, 'call')}</b>, which run in order" if calls > 1 else ""

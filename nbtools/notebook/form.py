@@ -145,7 +145,8 @@ class Form:
             self._json, self.box.children = None, self._fill(arguments)
         else:
             text, self._fields = visible(pretty(arguments)), []
-            self._json = self._parts.editor(w.Textarea, self._changed, "nbt-input", value=text, rows=rows_for(text))
+            traits = {"description": "arguments", "value": text, "rows": rows_for(text)}
+            self._json = self._parts.editor(w.Textarea, self._changed, "nbt-input", **traits)
             self.box.children = [self._json]
 
     def read(self) -> tuple[Json, list[Problem]]:

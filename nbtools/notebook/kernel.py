@@ -63,7 +63,7 @@ class Pump:
     def step(self, timeout: float) -> None:
         """Handle what has arrived, waiting up to `timeout` for something to."""
         if self._stream.socket.poll(timeout * 1000) or self._stream.sending():  # Interrupt lands in the poll
-            with _interrupt_deferred():
+            with interrupt_deferred():
                 self._stream.flush()
 
     @staticmethod
@@ -106,8 +106,8 @@ class Pump:
 
 
 @contextmanager
-def _interrupt_deferred() -> Iterator[None]:
-    """A KeyboardInterrupt between receiving a message and handing it on would lose a queued cell."""
+def interrupt_deferred() -> Iterator[None]:
+    """For work that must not stop half way: that would lose a queued cell, or leave widgets open."""
     caught: list[Any] = []
     handler = signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
     try:

@@ -171,7 +171,7 @@ class NbtoolsMagics(Magics):
             raise UsageError(f"--out takes a variable's name, not {options.out!r}.")
         chat = self.conversation._aside() if options.new else self.conversation
         tools = None if options.tools is None else [self.toolbox.named(n) for n in options.tools.split(",") if n]
-        text, images = Template(prompt.replace("\r\n", "\n").strip()).fill(self._value)
+        text, images = Template(prompt.replace("\r\n", "\n").lstrip("\n").rstrip()).fill(self._value)
         run = chat._prepare(text, (Result("", tuple(images)),), None, tools, options.tool_choice)
         if not options.new:
             run.replaces = self._replaced()

@@ -37,11 +37,6 @@ class Parts:
         editor.observe(lambda _: changed(), "value")
         return editor
 
-    def enable(self, enabled: bool) -> None:
-        for widget in self.widgets:
-            if widget.has_trait("disabled"):
-                widget.disabled = not enabled
-
     def close(self) -> None:
         for widget in [*self.widgets, *self._shared.values()]:
             widget.close()

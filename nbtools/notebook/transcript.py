@@ -1,9 +1,12 @@
 """A run's events as blocks of HTML and plain text."""
 
 import asyncio
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from textwrap import indent
+
+from IPython.core.getipython import get_ipython
 
 from .. import events
 from ..calls import CallRecord
@@ -67,7 +70,8 @@ class Call(Block):
     def draw(self) -> str:
         record, sent = self.record, self.record.sent if self.record.status != "running" else None
         title = f"<code><b>{html.text(shorten(record.name, 100))}</b>{html.text(signature(record))}</code>"
-        state = html.tag("span", f"nbt-state nbt-{record.status}", html.text(outcome(record)))
+        words = "to review" if record.status == "withheld" and not self.final else outcome(record)
+        state = html.tag("span", f"nbt-state nbt-{record.status}", html.text(words))
         arguments = record.proposed if record.arguments is None else record.arguments
         inside = html.pre(pretty(arguments)) if arguments and self.final else ""
         if record.decision == "edited":
@@ -75,7 +79,7 @@ class Call(Block):
         if sent:
             by = f" ({record.decision} by {_WHO[record.decided_by]})" if record.decided_by else ""
             inside += html.line("nbt-dim", f"The model was told{by}:") + html.pre(sent.text)
-        below = html.pre(_ends(record.printed)) + html.pre(_ends(record.traceback), "nbt-trace")
+        below = html.pre(_ends(record.printed)) + html.pre(_trace(record), "nbt-trace")
         if is_a(record.result, "pandas", "DataFrame", "Series"):
             below += html.table(record.result)
         if sent:
@@ -85,13 +89,19 @@ class Call(Block):
 
     def plain(self) -> str:
         record = self.record
-        details = (_ends(record.printed), record.traceback or (record.sent and shorten(record.sent.text, 500)))
+        details = (_ends(record.printed), _trace(record) or (record.sent and shorten(record.sent.text, 500)))
         return "\n".join([f"> {call_line(record)}", *(indent(visible(d).rstrip(), "    ") for d in details if d)])
 
 
 _WHO = {"person": "you", "always": "Always allow", "unattended": "NBTOOLS_UNATTENDED"}
 _WHO |= {"policy": "its policy", "approver": "the approver", "replay": "the replay file"}
 _CUT_NOTICE = "The result was cut for the model (max_result_chars). It is whole in reply.calls."
+
+
+def _trace(record: CallRecord) -> str:
+    """A cell goes by its number, as in IPython's own tracebacks, and not by its temporary file."""
+    name_of = getattr(getattr(get_ipython(), "compile", None), "format_code_name", lambda _: None)
+    return re.sub('File "(.*?)"', lambda match: " ".join(name_of(match[1]) or [match[0]]), _ends(record.traceback))
 
 
 def _ends(text: str, limit: int = 20_000) -> str:

@@ -1,0 +1,138 @@
+"""A real kernel, driven as a front end would: cells, widget edits, clicks and typed input."""
+
+import os
+import queue
+import sys
+import time
+from ast import literal_eval
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import zmq
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+WAIT = 60
+
+
+@dataclass
+class Cell:
+    outputs: list = field(default_factory=list)  # mime bundles, kept up to date
+    printed: str = ""
+    reply: dict | None = None
+    idle: bool = False
+
+    @property
+    def status(self):
+        return self.reply["status"]
+
+    @property
+    def html(self):
+        return "".join(output.get("text/html", "") for output in self.outputs)
+
+    @property
+    def text(self):
+        shown = [output["text/plain"] for output in self.outputs]
+        return "\n".join([self.printed, *shown, *self.reply.get("traceback", ())])
+
+
+class Kernel:
+    def __init__(self, folder, python=sys.executable):
+        self._manager = KernelManager()
+        self._manager._kernel_spec = KernelSpec(argv=[python, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
+        env = os.environ | {"IPYTHONDIR": str(folder / "ipython")}
+        self._manager.start_kernel(cwd=folder, env={k: v for k, v in env.items() if not k.startswith("NBTOOLS_")})
+        self.client = self._manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(WAIT)
+        self.widgets, self.messages, self.prompts = {}, [], []
+        self._cells, self._displays = {}, {}
+
+    def close(self):
+        self.client.stop_channels()
+        self._manager.shutdown_kernel(now=True)
+
+    def start(self, code, person=True, cell_id=None):
+        content = {"code": code, "silent": False, "store_history": True, "allow_stdin": person, "stop_on_error": True}
+        message = self.client.session.msg("execute_request", content, metadata={"cellId": cell_id} if cell_id else {})
+        self.client.shell_channel.send(message)
+        return self._cells.setdefault(message["header"]["msg_id"], Cell())
+
+    def finish(self, cell):
+        self.until(lambda: cell.reply and (cell.idle or cell.status == "aborted"))
+        if cell.status == "error":  # the kernel goes on aborting cells for a moment
+            self.until(lambda: self.finish(self.start("pass")).status == "ok")
+        return cell
+
+    def run(self, code, **options):
+        cell = self.finish(self.start(code, **options))
+        assert cell.status == "ok", cell.text
+        return cell
+
+    def value(self, expression):
+        return literal_eval(self.run(f"print(repr(({expression})))").printed)
+
+    def interrupt(self):
+        self._manager.interrupt_kernel()
+
+    def type(self, text):
+        """Answer the next `input()`, and return its request."""
+        request = self.until(lambda: self.prompts and self.prompts.pop(0))
+        self.client.input(text)
+        return request
+
+    def find(self, **state):
+        return [id_ for id_, held in self.widgets.items() if state.items() <= held.items()]
+
+    def wait_for(self, label, index=0):
+        self.until(lambda: len(self.find(description=label)) > index)
+        return self.find(description=label)[index]
+
+    def edit(self, label, value, index=0):
+        self._send(self.wait_for(label, index), {"method": "update", "state": {"value": value}, "buffer_paths": []})
+
+    def click(self, label, index=0):
+        self._send(self.wait_for(label, index), {"method": "custom", "content": {"event": "click"}})
+
+    def shows(self, text):
+        return any(text in str(state.get("value")) for state in self.widgets.values())
+
+    def _send(self, comm_id, data):
+        self.client.shell_channel.send(self.client.session.msg("comm_msg", {"comm_id": comm_id, "data": data}))
+
+    def until(self, condition):
+        deadline = time.monotonic() + WAIT
+        channels = (self.client.iopub_channel, self.client.shell_channel, self.client.stdin_channel)
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"timed out; the last messages were {self.messages[-4:]}"
+            zmq.select([channel.socket for channel in channels], [], [], 0.02)
+            for channel in channels:
+                with suppress(queue.Empty):
+                    while True:
+                        self._take(channel.get_msg(timeout=0))
+        return value
+
+    def _take(self, message):
+        self.messages.append(message)
+        content, cell = message["content"], self._cells.get(message["parent_header"].get("msg_id"), Cell())
+        match message["msg_type"]:
+            case "comm_open":
+                self.widgets[content["comm_id"]] = dict(content["data"]["state"])
+            case "comm_msg":
+                self.widgets.get(content["comm_id"], {}).update(content["data"].get("state", {}))
+            case "comm_close":
+                self.widgets.pop(content["comm_id"], None)
+            case "display_data" | "execute_result":
+                cell.outputs.append(content["data"])
+                self._displays[content.get("transient", {}).get("display_id")] = content["data"]
+            case "update_display_data":
+                (bundle := self._displays[content["transient"]["display_id"]]).clear()
+                bundle.update(content["data"])
+            case "stream":
+                cell.printed += content["text"]
+            case "execute_reply":
+                cell.reply = content
+            case "status":
+                cell.idle = content["execution_state"] == "idle"
+            case "input_request":
+                self.prompts.append(content)

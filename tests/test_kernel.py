@@ -1,0 +1,227 @@
+"""Approval inside a running cell, on real kernels. NBTOOLS_TEST_KERNELS lists more Pythons to run them in."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from kernel import Kernel
+from wire import KEY, Raw, calls, sse
+
+PYTHONS = [sys.executable, *filter(None, os.environ.get("NBTOOLS_TEST_KERNELS", "").split(os.pathsep))]
+PARIS = ("weather", {"city": "Paris"})
+SETUP = '''
+import asyncio, os, threading, time
+from nbtools import Chat, tool
+ran, order = [], []
+
+def weather(city: str):
+    """The weather."""
+    ran.append(city)
+    return f"Sunny in {city}"
+
+def slow():
+    open("started", "w").close()
+    time.sleep(600)
+
+async def later(city: str):
+    await asyncio.sleep(0.05)
+    return f"Later in {city}"
+
+chat = %chat
+chat.reset()
+tools = [weather, tool(slow, approve="auto"), later]
+chat.set(model="test-model", base_url=URL, api_key=KEY, tools=tools)
+'''
+
+
+@pytest.fixture(scope="module", params=PYTHONS, ids=lambda python: Path(python).parent.parent.name)
+def running(request, tmp_path_factory):
+    started = Kernel(folder := tmp_path_factory.mktemp("kernel"), request.param)
+    started.folder = folder
+    started.run("%load_ext nbtools")
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def kernel(running, server):
+    (running.folder / "started").unlink(missing_ok=True)
+    running.run(f"URL, KEY = {server.url!r}, {KEY!r}" + SETUP)
+    yield running
+    running.run("os.environ.pop('NBTOOLS_UI', None), os.environ.pop('NBTOOLS_UNATTENDED', None)")
+    running.until(lambda: not running.widgets)  # none is left open, however the run ended
+    assert KEY not in str([m["content"] for m in running.messages if m["msg_type"] != "execute_input"])
+
+
+ASKS = {
+    "magic": "%%ask --out reply\nWeather?",
+    "sync": "reply = chat.ask('Weather?')",
+    "await": "reply = await chat.ask_async('Weather?')",
+    "sync beside an await": "await asyncio.sleep(0)\nreply = chat.ask('Weather?')",
+}
+
+
+@pytest.fixture(params=ASKS.values(), ids=ASKS)
+def ask(request):
+    return request.param
+
+
+def test_an_edit_is_what_runs_and_queued_cells_follow_in_order(kernel, server, ask):
+    server.queue(calls(PARIS), lambda request: request.results[0])
+    cells = [kernel.start(code) for code in (ask, "order.append(reply.text)", "order.append('last')")]
+    kernel.edit("city", "Москва")
+    kernel.click("Approve")
+    kernel.click("Approve")
+    assert [kernel.finish(cell).status for cell in cells] == ["ok"] * 3
+    counts = [cell.reply["execution_count"] for cell in cells]
+    assert counts == list(range(counts[0], counts[0] + 3))
+    told = '[Note: a person changed the arguments to {"city":"Москва"}]\nSunny in Москва'
+    assert kernel.value("(ran, order)") == (["Москва"], [told, "last"])
+    assert server.last.turns[1][2] == {"city": "Paris"}
+    assert [set(output) for output in cells[0].outputs] == [{"text/html", "text/plain"}]
+
+
+def test_an_error_aborts_the_queued_cells(kernel, server, ask):
+    server.queue(calls(PARIS))
+    first, second = kernel.start(ask), kernel.start("order.append('ran')")
+    kernel.click("Stop")
+    assert (kernel.finish(first).status, kernel.finish(second).status) == ("error", "aborted")
+    assert "You stopped the run" in first.text and "Stopped" in first.html
+    assert kernel.value("(ran, order)") == ([], [])
+
+
+@pytest.mark.parametrize("moment", ["stream", "card", "tool"])
+def test_interrupt_leaves_the_kernel_healthy_and_the_next_request_valid(kernel, server, ask, moment):
+    release = threading.Event()
+    stalled = Raw([*sse({"choices": [{"delta": {"content": "Half an ans"}}]}), lambda: release.wait(60)])
+    server.queue({"stream": stalled, "card": calls(PARIS, PARIS), "tool": calls(("slow", {}), PARIS)}[moment])
+    first, second = kernel.start(ask), kernel.start("order.append('ran')")
+    reached = {
+        "stream": lambda: kernel.shows("Half an ans"),
+        "card": lambda: len(kernel.find(description="Approve")) == 2,
+        "tool": lambda: (kernel.folder / "started").exists() and kernel.shows("running"),
+    }
+    kernel.until(reached[moment])
+    kernel.interrupt()
+    assert (kernel.finish(first).status, kernel.finish(second).status) == ("error", "aborted")
+    release.set()
+    assert "Interrupted" in first.html
+    kernel.run(ask)
+    assert kernel.value("(reply.text, ran, order)") == ("Done.", [], [])
+    assert len(server.last.results) == (0 if moment == "stream" else 2)
+
+
+def test_an_async_tool_runs_from_any_cell_and_loses_no_queued_one(kernel, server, ask):
+    server.queue(calls(("later", {"city": "Oslo"})))
+    cells = [kernel.start(code) for code in (ask, "order.append(1)", "order.append(2)")]
+    kernel.click("Approve")
+    assert [kernel.finish(cell).status for cell in cells] == ["ok"] * 3
+    assert server.last.results == ["Later in Oslo"] and kernel.value("order") == [1, 2]
+
+
+def test_two_runs_in_one_cell_each_get_their_card(kernel, server):
+    server.default = lambda request: "Done." if request.results else calls(PARIS)
+    other = "Chat('test-model', base_url=URL, tools=[weather])"
+    cell = kernel.start(f"await asyncio.gather(chat.ask_async('One'), {other}.ask_async('Two'))")
+    kernel.wait_for("Approve", 1)
+    kernel.click("Approve", 1)
+    kernel.click("Approve", 0)
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["Paris", "Paris"]
+
+
+def test_with_nobody_there_nothing_waits(kernel, server, ask):
+    server.queue(calls(PARIS))
+    cell = kernel.finish(kernel.start(ask, person=False))
+    assert cell.reply["ename"] == "ApprovalRequired" and "NBTOOLS_UNATTENDED" in cell.text
+    kernel.run("os.environ['NBTOOLS_UNATTENDED'] = 'approve'\nchat.resume()", person=False)
+    assert kernel.value("ran") == ["Paris"]
+
+
+def test_the_unattended_setting_does_nothing_before_a_person(kernel, server):
+    server.queue(calls(PARIS))
+    cell = kernel.start("os.environ['NBTOOLS_UNATTENDED'] = 'approve'\nchat.ask('Weather?')")
+    kernel.click("Reject")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == []
+
+
+@pytest.mark.parametrize("cause", ["asked for", "an unknown kernel"])
+def test_the_text_prompt_stands_in_for_the_card(kernel, server, cause):
+    server.queue(calls(PARIS))
+    hidden = "k = get_ipython().kernel\nheld, k.shell_handlers = k.shell_handlers, {}\n"
+    hidden += "try: chat.ask('Weather?')\nfinally: k.shell_handlers = held"
+    cell = kernel.start("os.environ['NBTOOLS_UI'] = 'text'\nchat.ask('Weather?')" if cause == "asked for" else hidden)
+    for typed in ("e", "city = Oslo", "y"):
+        kernel.type(typed)
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["Oslo"]
+
+
+def test_the_widget_names_the_way_out_for_a_front_end_that_cannot_draw_it(kernel, server):
+    server.queue(calls(PARIS))
+    cell = kernel.start("chat.ask('Weather?')")
+    kernel.wait_for("Approve")
+    assert "NBTOOLS_UI" in cell.outputs[0]["text/plain"]
+    kernel.click("Approve")
+    kernel.finish(cell)
+
+
+@pytest.mark.parametrize("linger", ["", "while not chat.messages[2:]: await asyncio.sleep(0.3)"])
+def test_a_run_that_outlives_its_cell_fails_when_it_must_ask_and_can_be_resumed(kernel, server, linger):
+    server.queue(calls(PARIS))
+    kernel.run(f"task = asyncio.ensure_future(chat.ask_async('Weather?'))\n{linger}")
+    kernel.until(lambda: server.requests and kernel.value("task.done()"))
+    assert "the cell that started this run has ended" in kernel.value("str(task.exception())")
+    cell = kernel.start("chat.resume()")
+    kernel.click("Approve")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["Paris"]
+
+
+def test_a_run_on_a_worker_thread_works_until_it_must_ask(kernel, server):
+    server.queue("Hello", calls(PARIS))
+    kernel.run("""
+from concurrent.futures import ThreadPoolExecutor
+os.environ['NBTOOLS_UNATTENDED'] = 'approve'
+with ThreadPoolExecutor(1) as pool:
+    first, second = pool.submit(chat.ask, 'Hi'), pool.submit(chat.ask, 'Weather?')
+""")
+    text, failure, ran = kernel.value("(first.result().text, str(second.exception()), ran)")
+    assert (text, ran) == ("Hello", []) and "worker thread" in failure
+
+
+def test_a_cell_whose_output_is_captured_does_not_wait_on_a_hidden_card(kernel, server):
+    server.queue(calls(PARIS))
+    kernel.run("%%capture\ntry: chat.ask('Weather?')\nexcept Exception as error: order.append(str(error))")
+    assert "%%capture would hide the card" in kernel.value("order[0]")
+
+
+def test_a_click_does_not_flush_the_figure_that_the_cell_is_drawing(kernel, server):
+    server.queue(calls(PARIS))
+    hook = "get_ipython().events.{}('post_execute', flush)\n"
+    code = "flush = lambda: order.append('flushed')\n" + hook.format("register")
+    cell = kernel.start(code + "chat.ask('Weather?')\n" + hook.format("unregister"))
+    kernel.click("Approve")
+    assert kernel.finish(cell).status == "ok" and kernel.value("order") == []
+
+
+def test_running_the_latest_cell_again_replaces_its_run(kernel, server):
+    for cell_id, prompt in [("a", "First"), ("b", "Secnod"), ("b", "Second")]:
+        cell = kernel.run(f"%%ask\n{prompt}", cell_id=cell_id)
+    assert server.last.prompts == ["First", "Second"]
+    assert "continues a conversation of 1 run" in cell.html
+
+
+def test_a_missing_key_is_asked_for_at_a_hidden_prompt(kernel, server):
+    kernel.run(f"os.environ['OPENAI_BASE_URL'] = {server.url!r}")
+    cell = kernel.start("%model openai/gpt-4.1-mini")
+    assert kernel.type(f" {KEY}-typed\n")["password"]
+    kernel.finish(cell)
+    kernel.run("%ask Is it there?")
+    assert server.last.headers["authorization"] == f"Bearer {KEY}-typed"
+    assert server.last.prompts == ["Is it there?"]
+
+
+def test_a_traceback_points_at_the_line_of_the_cell(kernel, server):
+    server.queue(calls(("broken", {"n": 0})))
+    kernel.run('\n%%tool --approve auto broken(n: int)\n"""Breaks."""\n\nx = 1\nx / n')
+    assert ", line 6, in broken\n        x / n" in kernel.run("%ask Go").text

@@ -1,0 +1,329 @@
+"""The magics, in IPython."""
+
+import asyncio
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from IPython.core.completer import provisionalcompleter
+from IPython.core.error import UsageError
+from wire import KEY, calls, error
+
+from nbtools import LimitReached, ProviderError
+
+
+@pytest.fixture
+def run(shell, server):
+    shell.user_ns["key"] = KEY
+    shell.run(f"%model test-model --base-url {server.url}/\n%chat set api_key={{{{ key }}}}")
+    return shell.run
+
+
+def names(run):
+    return list(run("%tools").tool)
+
+
+def test_a_cell_registers_its_public_functions(run, server):
+    run("%%tool --approve=auto\nK = 2\ndef _help(n): return n * K\ndef double(n: int): return _help(n)\ndef b(): 1")
+    server.queue(calls(("double", {"n": 21})))
+    run("%ask Go")
+    assert (names(run), server.last.results, run("double(1)")) == (["double", "b"], ["42"], 2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["--approve auto top(n: int = 1)", "top(n: int = 1)  --approve auto ", "--approve auto def top(n=1) -> list:"],
+)
+def test_a_cell_can_itself_be_the_tool(run, server, line):
+    run("seen = []\nrows = [3, 1, 2]")
+    run(f'%%tool {line}\r\n"""The largest."""\r\nseen.append(n)\r\nbest = sorted(rows)[-n:]\r\nbest')
+    assert run("seen") == []
+    run("rows = [7, 9, 8]")
+    server.queue(calls(("top", {"n": 2})))
+    run("%ask Go")
+    assert server.last.results == ["[8,9]"]
+    assert server.last.body["tools"][0]["function"]["description"] == "The largest."
+    assert run("top(), 'best' in globals()") == ([9], False)
+
+
+def test_global_return_and_await_work_in_a_cell_tool(run):
+    run("import asyncio\ntotal = 1")
+    run("%%tool grow(by: int)\nglobal total\nif by < 0:\n    return 'no'\nawait asyncio.sleep(0)\ntotal = total + by")
+    assert [asyncio.run(run("grow")(by)) for by in (-1, 4)] == ["no", None] and run("total") == 5
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sales = sales[1:]",
+        "sales += [1]",
+        "n = len(sales)\nsales = []",
+        "sales = [row for row in sales if row]",
+        "sales = (\n    sales\n    .copy()\n)",
+        "if True:\n    sales = sales[1:]\n[sales for _ in 'ab']",
+        "later = later.dropna()",
+        "n = [row + len(sales) for row in [1]]\nsales = []",
+    ],
+)
+def test_assigning_a_notebook_variable_without_global_is_refused_with_the_fix(run, body):
+    run("sales = [1]")
+    with pytest.raises(UsageError, match=r"Add `global (sales|later)`"):
+        run(f"%%tool clean()\n{body}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sales = [5]\nsales = sales * 2\nsales[0]",
+        "x = [sales for sales in [5]]\nx[0]",
+        "for sales in [5]:\n    x = sales\nx",
+    ],
+)
+def test_a_local_may_share_its_name_with_a_notebook_variable(run, body):
+    run("sales = [1]")
+    run(f"%%tool local()\n{body}")
+    assert run("local(), sales") == (5, [1])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%tool\ndef f(): return 2\n1 / 0",
+        "%%tool\ndef f(: return 2",
+        "%%tool\nimport pandas as pd\ndef f(frame: pd.DataFrame): return 2",
+        "%%tool\ndef f(): return 2\ndef погода(): return 3",
+        "%%tool f(x: Missing)\n2",
+        "%%tool --approve sometimes f()\n2",
+    ],
+)
+def test_a_cell_that_fails_leaves_the_earlier_tool_in_place(run, cell):
+    run("%%tool\ndef f(): return 1", cell_id="a")
+    with pytest.raises((UsageError, ZeroDivisionError, SyntaxError)):
+        run(cell, cell_id="a")
+    assert [held() for held in run("%chat").tools] == [1]
+
+
+def test_running_a_cell_again_replaces_its_tools_and_their_always_allow(run):
+    run("%%tool\ndef kept(): 1\ndef old(): 1", cell_id="a")
+    run("%%tool\ndef other(): 1", cell_id="b")
+    for held in run("%chat").tools:
+        held.always_allowed = True
+    run("%%tool\ndef new(): 1\ndef kept(): 2", cell_id="a")
+    assert run("%tools")[["tool", "always_allowed"]].values.tolist() == [
+        ["kept", False],
+        ["other", True],
+        ["new", False],
+    ]
+    run("%tools revoke other")
+    assert not run("%tools").always_allowed.any()
+
+
+def test_tools_are_added_shown_and_removed(run, capsys):
+    run("def a(x: int): ...\ndef b(): ...\n%tools add [a, b] --approve deny --parallel")
+    assert run("%tools")[["approve", "parallel"]].values.tolist() == [["deny", True]] * 2
+    run("%tools show a\n%tools remove b")
+    assert '"type": "integer"' in capsys.readouterr().out and names(run) == ["a"]
+
+
+PROMPTS = ["What is it?", "Почему??", "From $3 to $HOME, {x} at 5% \"a\" 'b' # c", "?", "a\\", "x = !ls", "a\u2028b"]
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("form", ["%ask {}", "if True:\n    r = %ask {}\n", "\n%%ask\r\n{}\r\n"])
+def test_a_prompt_reaches_the_model_as_typed(run, server, form, prompt):
+    assert run(form.format(prompt)) is None
+    assert server.last.prompts == [prompt]
+
+
+def test_a_pasted_session_keeps_its_prompts_and_indentation(run, server):
+    run("%%ask\n    >>> 1 + 1\n    ... 2\nIn [1]: why?\n%ask me")
+    assert server.last.prompts == ["    >>> 1 + 1\n    ... 2\nIn [1]: why?\n%ask me"]
+
+
+def test_what_looks_like_a_magic_inside_a_string_is_left_alone(run):
+    assert run('"""\n%ask why?\n"""') == "\n%ask why?\n"
+
+
+def test_names_in_braces_are_replaced(run, server):
+    run("import pandas as pd\nданные = pd.DataFrame({'a': [0.1 + 0.2]})\nnote = '{{key}}'")
+    run('%%ask\n{{ данные }} {{note}} \\{{x}} {"a": {"b": 1}}')
+    (prompt,) = server.last.prompts
+    assert "0.30000000000000004" in prompt and prompt.endswith(' {{key}} {{x}} {"a": {"b": 1}}')
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        ("%ask {{missing}}", "no variable named missing"),
+        ("%ask {{df.head()}}", "Only a variable's name"),
+        ("%ask", "empty"),
+        ("%ask --new Hi", "use %%ask"),
+        ("%%ask What is it?\nMore", "next line"),
+        ("%%ask --tools nope\nHi", "no tool named nope"),
+        ("%%ask --out 1x\nHi", "variable's name"),
+        ("%%ask --tool-choice required\nHi", "no tool can meet"),
+        ("%%tool --aprove auto\ndef f(): 1", "--approve VALUE"),
+        ("%%tool f\n1", "a signature such as"),
+        ("%%tool\nx = 1", "defines no function"),
+        ("%%tool f(x: Missing)\n1", "Missing"),
+        ("%tools add nothing", "nothing"),
+        ("%tools add 3", "must be a function"),
+        ("%tools drop f", "remove NAME"),
+        ("%model gpt-4o", "provider/name"),
+        ("%model x --base-url localhost:8080", "http://"),
+        ("%model openai/x sk-secret-123", "Never put a key"),
+        ("%model openai/x --api-key=sk-secret-123", "Never put a key"),
+        ("%model openai/x --key-env sk-secret-123", "takes a name"),
+        ("%chat set api_key=sk-secret-123", "only from a variable"),
+        ("%chat set max_cost=cheap", "a number"),
+        ("%chat set max_costs=1", "Did you mean max_cost"),
+        ("%chat resume", "no stopped run"),
+        ("%chat clear", "reset"),
+        ("%usage --by week", '"run", "model" or "tool"'),
+    ],
+)
+def test_a_mistake_gets_one_line_that_says_how_to_mend_it(run, server, cell, said):
+    with pytest.raises(UsageError) as caught:
+        run(cell)
+    assert said in str(caught.value) and "\n" not in str(caught.value) and "sk-secret" not in str(caught.value)
+    assert not server.requests and run("%chat").api_key == KEY
+
+
+def test_any_tool_line_defines_a_tool_or_gets_a_usage_error(shell):
+    words = [
+        "--approve",
+        "auto",
+        "--once",
+        "--",
+        "f",
+        "(",
+        ")",
+        "x",
+        ":",
+        "int",
+        "=",
+        "1",
+        ",",
+        "*",
+        "/",
+        " ",
+        "#",
+        "'",
+    ]
+
+    @given(st.lists(st.sampled_from([*words, "f(", "->", "def ", "é", "\0", ";", "\\", "f(x)", "[T]"])).map("".join))
+    def check(line):
+        shell.run("%chat set tools=[]")
+        try:
+            shell.run_cell_magic("tool", line, "1")
+        except UsageError:
+            assert shell.run("%chat").tools == []
+        else:
+            assert len(shell.run("%chat").tools) == 1
+
+    check()
+
+
+def test_a_failure_unbinds_out_and_resume_binds_it(run, server, capsys):
+    server.queue("Old", error(400, "Bad day"), "New")
+    run("%%ask --out reply\nOne")
+    with pytest.raises(ProviderError):
+        run("%%ask --out reply\nTwo")
+    assert not run("'reply' in globals()")
+    shown = capsys.readouterr().out
+    assert "Bad day" in shown and "Traceback" not in shown
+    run("%chat resume")
+    assert run("reply.text") == "New"
+
+
+def test_new_asks_aside_and_is_counted_and_resumed(run, server):
+    run("%%tool --approve auto\ndef a(): 1\ndef b(): 1\ndef c(): 1")
+    run("%ask Main\n%chat set max_iterations=1")
+    server.queue(calls(("a", {})))
+    with pytest.raises(LimitReached):
+        run("%%ask --new --tools a, b --tool-choice a\nAside")
+    assert [held["function"]["name"] for held in server.last.body["tools"]] == ["a", "b"]
+    run("%chat resume\n%ask More")
+    assert [request.prompts for request in server.requests[2:]] == [["Aside"], ["Main", "More"]]
+    assert list(run("%usage").run) == [1, 2, 2, 3] and list(run("%calls").tool) == ["a"]
+
+
+def test_running_the_latest_cell_again_replaces_all_its_runs_and_no_others(run, server):
+    run("%ask First", cell_id="a")
+    for _ in range(2):
+        run("for n in (1, 2):\n    %ask Loop {{n}}", cell_id="b")
+    run("%ask First", cell_id="a")
+    assert server.last.prompts == ["First", "Loop 1", "Loop 2", "First"]
+    assert len(run("%usage")) == 6
+
+
+@pytest.mark.parametrize(
+    ("typed", "name", "value"),
+    [
+        ("system = Будь краток, ok? $5", "system", "Будь краток, ok? $5"),
+        ("system=42", "system", "42"),
+        ("system=None", "system", None),
+        ("stream=false", "stream", False),
+        ("params={'a': {'b': 1}}", "params", {"a": {"b": 1}}),
+        ("replay=my run.jsonl ", "replay", "my run.jsonl"),
+    ],
+)
+def test_set_takes_a_literal_or_plain_text(run, typed, name, value):
+    run(f"%chat set {typed}")
+    assert getattr(run("%chat"), name) == value
+
+
+def test_another_model_keeps_the_conversation_and_another_endpoint_drops_the_key(run, server, monkeypatch):
+    run(f"%ask One\n%model other --base-url {server.url} --api messages\n%ask Two")
+    assert (server.last.prompts, server.last.headers["x-api-key"]) == (["One", "Two"], KEY)
+    run(f"%model other --base-url {server.url}/elsewhere\n%ask Three")
+    assert KEY not in str(server.last.headers)
+    monkeypatch.setenv("MY_KEY", "from-the-environment\n")
+    run("%model --key-env MY_KEY\n%ask Four")
+    assert server.last.headers["authorization"] == "Bearer from-the-environment"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("%usa", "%usage"),
+        ("%%tool --app", "--approve"),
+        ("%%tool --approve a", "auto"),
+        ("%tools sh", "show"),
+        ("%tools remove get_", "get_weather"),
+        ("%%ask --tools get_weather,get_t", "get_time"),
+        ("%model anth", "anthropic/"),
+        ("%chat set max_c", "max_cost="),
+        ("%usage --by ", "tool"),
+    ],
+)
+def test_tab_completes(shell, typed, offered):
+    shell.run("%%tool\ndef get_weather(): 1\ndef get_time(): 1")
+    shell.run("del get_weather, get_time")
+    with provisionalcompleter():
+        assert offered in [found.text for found in shell.Completer.completions(typed, len(typed))]
+
+
+@pytest.mark.parametrize("name", ["%%tool", "%tools", "%model", "%%ask", "%chat", "%usage", "%calls"])
+def test_each_magic_has_help(shell, capsys, name):
+    shell.run(f"{name}?")
+    wanted = {"%%tool": "--review", "%tools": "revoke", "%model": "--key-env", "%%ask": "--tool-choice"}
+    wanted |= {"%chat": "resume", "%usage": "--plot", "%calls": "decided"}
+    assert wanted[name] in capsys.readouterr().out
+
+
+def test_loading_twice_reloading_and_unloading_behave(run, shell, server):
+    before = len(shell.input_transformers_cleanup)
+    run("%%tool\ndef f(): 1")
+    run("%ask One\n%load_ext nbtools\n%reload_ext nbtools\n%ask Two?")
+    assert (server.last.prompts, names(run), len(shell.input_transformers_cleanup)) == (["One", "Two?"], ["f"], before)
+    run("%unload_ext nbtools")
+    assert len(shell.input_transformers_cleanup) == before - 1
+    assert shell.find_line_magic("ask") is None and shell.find_cell_magic("tool") is None
+
+
+def test_reprs_say_what_matters_and_hold_no_key(run, server):
+    run("%%tool --once\ndef pay(to: str, amount: int): 1")
+    assert repr(run("r = %ask Hi\nr")) == "<Reply 'Done.', 0 calls, cost unknown>"
+    assert repr(run("%chat").tools) == "[<Tool pay(to, amount): ask, once>]"
+    assert "test-model, 1 tool, 2 messages" in repr(run("%chat")) and KEY not in repr(run("%chat"))

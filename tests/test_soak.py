@@ -1,0 +1,217 @@
+"""Many runs against a faulty server, with random decisions and interrupts. NBTOOLS_SOAK sets how many."""
+
+import gc
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from functools import partial
+
+import psutil
+from browser import eventually
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel import Kernel
+from wire import APIS, KEY, RESET, Raw, Say, calls, error, render
+
+from nbtools import Approve, NbtoolsError, Reject, Respond, approve_all, tool
+
+RUNS = int(os.environ.get("NBTOOLS_SOAK", "150"))
+
+
+class Weather:
+    """A model behind a bad network. It keeps its own books, to check the chat's against."""
+
+    def __init__(self, seed):
+        self.random, self.serial = random.Random(seed), 0
+        self.reported = 0  # input tokens
+
+    def __call__(self, request):
+        dice, self.serial = self.random, self.serial + 1
+        fault = dice.choices([None, 429, 500, 401, "reset", "stall", "garbage"], [80, 4, 4, 1, 5, 1, 5])[0]
+        if isinstance(fault, int):
+            return error(fault, f"Trouble with {KEY}", retry_after="0")
+        names = dice.choices(["act", "side", "single", "nope"], [6, 3, 1, 1], k=dice.choice([0, 0, 1, 1, 2, 3]))
+        proposed = [
+            (name, {"n": self.serial * 10 + i if dice.random() < 0.95 else "x"}) for i, name in enumerate(names)
+        ]
+        say = Say("Some words", proposed, input=dice.randint(1, 999), cut=dice.random() < 0.03)
+        chunks = render(say, request.api, True, self.serial).chunks
+        if fault is None:
+            self.reported += say.input
+            return Raw(chunks)
+        # Messages reports its input first, and the others last.
+        self.reported += say.input * (request.api == "messages")
+        broken = {"reset": [RESET], "stall": [lambda: time.sleep(0.6), RESET], "garbage": [b"data: {oops\n\n"]}[fault]
+        return Raw(chunks[: dice.randint(1, len(chunks) - 3)] + broken)
+
+
+def test_the_invariants_hold_through_faults_decisions_and_interrupts(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("nbtools.requester.random.uniform", lambda *_: 0.01)  # shortens the backoff
+    dice, model, allowed, ran, failures = random.Random(7), Weather(7), set(), [], []
+    server.default = model
+
+    def act(n: int):
+        ran.append(n)
+        if (luck := random.Random(n).random()) < 0.04 and threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        return 1 / 0 if luck > 0.9 else f"{n} {KEY}"
+
+    def approver(call):
+        n = call.arguments["n"]
+        decision = dice.choices([Approve(), Approve({"n": -n}), Reject(), Respond(1), None], [10, 3, 3, 2, 1])[0]
+        if decision is None:
+            raise KeyboardInterrupt
+        if isinstance(decision, Approve):
+            allowed.add((decision.arguments or call.arguments)["n"])
+        return decision
+
+    def on_event(event):
+        # Not in mid-stream, where the count of what the server got across would be in doubt.
+        if "Delta" not in type(event).__name__ and dice.random() < 0.01:
+            raise KeyboardInterrupt
+
+    tools = [act, tool(act, name="side", parallel=True), tool(act, name="single", once=True)]
+    chat = server.chat(tools=tools, approver=approver, on_event=on_event, timeout=0.5, max_iterations=4)
+
+    def runs(count):
+        for number in range(count):
+            chat.api = dice.choice(APIS)
+            if dice.random() < 0.2:
+                chat.reset()
+            step = lambda: chat.ask(f"Prompt {number}")  # noqa: B023, E731
+            while step:
+                try:
+                    step, _ = None, step()
+                except (NbtoolsError, KeyboardInterrupt) as failure:
+                    failures.append(repr(failure) + str(failure))
+                    step = chat.resume if dice.random() < 0.5 else None
+                assert all(len(m.results) == len(m.calls) for m in chat.messages if m.role == "tool")
+
+    def resources():
+        gc.collect()
+        return threading.active_count(), psutil.Process().num_fds()
+
+    threads, files = resources()
+    runs(RUNS)
+    chat.reset()
+    chat.save("chat.json")
+    assert ran and set(ran) <= allowed and max(Counter(ran).values()) == 1
+    assert not chat.calls.status.isin(["pending", "running"]).any()
+    assert {"ok", "error", "rejected", "answered", "invalid", "interrupted", "skipped"} <= set(chat.calls.status)
+    assert chat.usage.input_tokens.sum() == chat.usage_by(None, all=True).input_tokens.sum() == model.reported
+    stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert KEY not in str([stored, failures, capsys.readouterr(), [request.raw for request in server.requests]])
+    # What may remain is one open connection: its two sockets, and the server's thread for it.
+    eventually(lambda: resources()[0] <= threads + 1 and resources()[1] <= files + 2)
+
+
+def test_a_kernel_keeps_no_widgets_or_threads_from_its_runs(server, tmp_path):
+    dice, server.default = (
+        random.Random(3),
+        lambda request: "Done." if request.results else calls(*[("f", {"n": 1})] * 2),
+    )
+    with closing(Kernel(tmp_path)) as kernel:
+        kernel.run(f"%load_ext nbtools\n%model m --base-url {server.url}\nimport threading, ipywidgets")
+        kernel.run("%%tool\ndef f(n: int): return n")
+        counts = []
+        for _ in range(RUNS // 10):
+            cell = kernel.start("%%ask --new\nGo")
+            kernel.wait_for("Approve", 1)
+            if (action := dice.choice(["Approve all", "Stop", "Reject", "Interrupt"])) == "Interrupt":
+                kernel.interrupt()
+            for index in range({"Reject": 2, "Interrupt": 0}.get(action, 1)):
+                kernel.click(action, 1 - index if action == "Reject" else 0)
+            kernel.finish(cell)
+            ours = "[t for t in threading.enumerate() if t.name.startswith('nbtools-')]"
+            counts.append(kernel.value(f"len(ipywidgets.widgets.widget._instances), len({ours})"))
+        assert set(counts) == {(0, 0)} and not kernel.widgets
+
+
+DECISIONS = st.sampled_from(["approve", "edit", "bad edit", "forbidden edit", "reject", "respond", "interrupt"])
+PROPOSALS = st.sampled_from(["ask", "auto", "deny", "unknown", "broken"])
+
+
+@given(st.lists(st.lists(st.tuples(PROPOSALS, DECISIONS), min_size=1, max_size=4), max_size=3), st.sampled_from(APIS))
+def test_exactly_the_allowed_calls_run_in_order_and_each_call_gets_one_result(server, replies, api):
+    plan, ran = dict(enumerate((pair for reply in replies for pair in reply), 1)), []
+    interrupts = {n for n, (_, decision) in plan.items() if decision == "interrupt"}
+
+    def approver(call):
+        if (n := call.arguments["n"]) in interrupts:
+            interrupts.remove(n)
+            raise KeyboardInterrupt
+        edits = {"edit": {"n": -n}, "bad edit": {"n": "x"}, "forbidden edit": {"n": 0}}
+        return {"reject": Reject(), "respond": Respond("x")}.get(plan[n][1]) or Approve(edits.get(plan[n][1]))
+
+    def policy(call):
+        return plan.get(abs(call.arguments["n"]), ["deny"])[0]
+
+    def f(n: int):
+        ran.append(n)
+
+    numbers = iter(plan)
+    for reply in replies:
+        wired = [("g" if kind == "unknown" else "f", json.dumps({"n": next(numbers)})) for kind, _ in reply]
+        server.queue(
+            calls(
+                *[
+                    (name, text[: -1 if kind == "broken" else None])
+                    for (name, text), (kind, _) in zip(wired, reply, strict=True)
+                ]
+            )
+        )
+    chat = server.chat(tools=[tool(f, approve=policy)], approver=approver, api=api, journal=False)
+    step, reply = partial(chat.ask, "Go"), None
+    while reply is None:
+        with suppress(KeyboardInterrupt):
+            reply = step()
+        step = chat.resume
+    signs = {"approve": 1, "interrupt": 1, "edit": -1}
+    wanted = [n if kind == "auto" else n * signs.get(how, 0) * (kind == "ask") for n, (kind, how) in plan.items()]
+    assert ran == [n for n in wanted if n]
+    assert len(server.last.results) == len(reply.calls) == len(plan)
+
+
+def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
+    """A real Ctrl-C can land between any two lines, so each line of a run takes its turn."""
+    server.default = lambda request: "Done." if request.results else calls(("f", {"n": 1}), ("f", {"n": 2}))
+    streams, ran = (sys.stdout, sys.stderr), []
+    f = tool(lambda n: ran.append(n), name="f")
+
+    def interrupted_at(target):
+        chat, lines = server.chat(tools=[f], approver=approve_all, journal=False), itertools.count()
+
+        def trace(frame, event, _):
+            if event == "line" and next(lines) == target:
+                raise KeyboardInterrupt
+            return trace if frame.f_globals.get("__name__", "").startswith("nbtools") else None
+
+        ran.clear()
+        sys.settrace(trace)
+        try:
+            chat.ask("Go")
+        except KeyboardInterrupt:
+            return chat
+        finally:
+            sys.settrace(None)
+
+    interrupted_at(None)
+    for target in itertools.count(0, max(1, 2000 // RUNS)):
+        if (chat := interrupted_at(target)) is None:
+            break
+        if "can resume" in repr(chat):
+            chat.resume()
+        assert ran in ([], [1], [2], [1, 2]), target
+        told = [result.text for message in chat.messages for result in message.results]
+        assert not [n for n in ran if told[n - 1].startswith("Not run")], target
+        assert len(chat.calls) == len(told), target
+        chat.ask("Again")
+        assert (sys.stdout, sys.stderr) == streams, target
+    assert target > 500
