@@ -6,18 +6,22 @@ from collections import deque
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+import httpx
 
 from .context import Context
 from .errors import ProviderError, StorageError
 from .events import Delta, Notice, Retrying, UsageCounted
 from .messages import Message, estimate_tokens
 from .providers import FORMATS
+from .providers.choices import for_iteration
 from .providers.transport import Transport
 from .providers.wire import Reader
 from .run import Run
 from .storage.replay import RecordedReply
 from .testing import ScriptedModel
-from .text import Json, digest, dumps, redact, shorten
+from .text import Json, digest, dumps, redact, shorten, visible
 from .tools import output
 from .usage.budget import Budget
 from .usage.ledger import Weights, weigh
@@ -48,10 +52,14 @@ class Requester:
         self._not_before = 0.0  # shared by the rows of a `map`, so that a rate limit slows them all
         self._told_live = not (context.replay and context.replay.replies)
 
+    @cached_property
+    def _client(self) -> httpx.Client:
+        if isinstance(self._settings.model, ScriptedModel):
+            return self._settings.model.client
+        return self._settings.http_client or self._transport.client(self._endpoint.url)
+
     async def next(self, run: Run) -> Message:
-        # A forced choice holds for the first iteration only, or the model could never answer.
-        free = run.tool_choice in ("none", {"type": "none"}) or run.iteration == 0
-        choice = run.tool_choice if free or _is_auto(run.tool_choice) else "auto"
+        choice = for_iteration(run.tool_choice, run.iteration)
         if run.output and choice == "none":  # no tool may run, but the answer is itself a call
             choice = output.NAME
         weights, replay = weigh(self._fixed, run.messages), self.context.replay
@@ -86,18 +94,21 @@ class Requester:
         while True:
             while time.monotonic() < max(resume_at, self._not_before):
                 await self.context.runner.pause()
+            optional = self._writer.optional()  # read now, since another row of a `map` may drop one meanwhile
             try:
                 with self._budget.holding(sum(weights.values())) if self._budget else nullcontext():
                     return await self._attempt(run, choice, weights)
             except ProviderError as raised:
                 error = raised
-            error.message = redact(error.message, self._endpoint.secrets(shortest=4))
+            # Hidden first and cut second, or the cut could leave half a key.
+            error.message = visible(shorten(redact(error.message, self._endpoint.secrets(shortest=4)), 1000))
             error.args = (error.message,)
-            if field := self._writer.refused(error):
-                self._transport.refused[self._endpoint.url, self._endpoint.model][field] = None
-                self._writer.amend({field: None})
+            refused = {name: None for name, words in optional.items() if words in error.message.lower()}
+            if refused and error.status in (400, 422):
+                self._transport.refused[self._endpoint.url, self._endpoint.model] |= refused
+                self._writer.amend(refused)
                 continue
-            wait = min(0.5 * 2**failures, 30) * random.uniform(0.75, 1.25)
+            wait = 0.5 * 2 ** min(failures, 6) * random.uniform(0.75, 1.25)
             wait = wait if error.retry_after is None else error.retry_after
             if wait > MAX_WAIT:
                 error.hint = f"The provider asks for a wait of {wait:,.0f} s. After that, resume."
@@ -118,9 +129,7 @@ class Requester:
             context.runner.ring()
 
         reader = self._reader(pass_on if context.front.wants_deltas or settings.on_event else None)
-        scripted = settings.model.client if isinstance(settings.model, ScriptedModel) else None
-        client = scripted or settings.http_client or self._transport.client(endpoint.url)
-        headers, body = endpoint.headers, self._writer.body(run.messages, choice)
+        client, headers, body = self._client, endpoint.headers, self._writer.body(run.messages, choice)
         start, position, message = time.perf_counter(), len(run.messages), None
         future = context.runner.spawn(
             lambda: self._transport.fetch(client, endpoint, headers, body, settings.timeout, reader, position)
@@ -170,8 +179,3 @@ class Requester:
             if self._budget:
                 self._budget.charge(sum(weights.values()), row, reader.size // 4)
         context.emit(UsageCounted(row))
-
-
-def _is_auto(choice: str | Json) -> bool:
-    """An object form may carry options, such as Anthropic's disable_parallel_tool_use, and force nothing."""
-    return isinstance(choice, dict) and "auto" in (choice.get("type"), choice.get("mode"))

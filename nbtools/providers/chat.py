@@ -9,11 +9,13 @@ from ..messages import Image, Message, Proposal
 from ..text import Json, encode, parse
 from ..usage.rows import Tokens
 from .failures import broken, failure
-from .wire import CHOICES, Draft, Reader, Writer, join, number, reported_cost, string
+from .wire import CHOICES, Draft, Reader, Writer, join, number, reported_cost, sendable, string
 
 IMAGES_FOLLOW = "The images in the tool results above, in order:"
 _KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
 _STREAMED = ("reasoning_content", "reasoning", "reasoning_text")  # these arrive in pieces
+_BARE = {"index", "function"}  # the fields of nearly every fragment
+_ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class ChatWriter(Writer):
@@ -37,11 +39,13 @@ class ChatWriter(Writer):
         return b"messages", [system, *self.encoded(messages)]
 
     def items(self, message: Message, previous: Message | None) -> list[Json]:
+        bridge = [] if self.endpoint.preset.user_after_tool else [_assistant("Noted.", [])]
+        opening = bridge if previous and previous.results else []
         if message.role == "user":
-            return self._user(message.text, message.images, after_tool=bool(previous and previous.results))
+            return [*opening, _user(message.text, message.images)]
         if message.role == "assistant":
             if not (message.text or message.calls):
-                return []
+                return opening
             preset = self.endpoint.preset
             calls = [_call(call) | preset.foreign_call for call in message.calls]
             return [message.native or _assistant(message.text, calls) | preset.foreign_reply]
@@ -49,18 +53,17 @@ class ChatWriter(Writer):
         items = [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in pairs]
         # A tool message cannot hold an image, so a user message follows with them.
         if images := [image for _, result in pairs for image in result.images]:
-            return items + self._user(IMAGES_FOLLOW, images, after_tool=True)
+            return [*items, *bridge, _user(IMAGES_FOLLOW, images)]
         return items
 
-    def _user(self, text: str, images: Sequence[Image], after_tool: bool) -> list[Json]:
-        parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
-        item = {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
-        bridge = after_tool and not self.endpoint.preset.user_after_tool
-        return [_assistant("Noted.", []), item] if bridge else [item]
+
+def _user(text: str, images: Sequence[Image]) -> Json:
+    parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
 
 def _call(call: Proposal) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    return {"id": call.id, "type": "function", "function": {"name": sendable(call.name), "arguments": call.arguments}}
 
 
 def _assistant(content: str | list[Json], calls: list[Json]) -> Json:
@@ -70,16 +73,16 @@ def _assistant(content: str | list[Json], calls: list[Json]) -> Json:
 class ChatReader(Reader):
     def __init__(self, listener: Callable[[Delta], None] | None) -> None:
         super().__init__(listener)
-        self._open: dict[int | None, Draft] = {}
+        self._open: dict[object, Draft] = {}  # the latest call, by index and by (index, id)
         self._kept: Json = {}
         self._pieces: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._thinking: list[Json] = []
 
     def event(self, event: Json) -> None:
-        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+        if usage := event.get("usage") or (event.get("x_groq") and event["x_groq"].get("usage")):
             self.usage.update(usage)  # counts are running totals: the latest wins
-        if "cost" in event:
+        if "cost" in event and event["cost"] is not None:
             self.usage["cost"] = event["cost"]
         if "error" in event:
             self.check(event)
@@ -102,14 +105,16 @@ class ChatReader(Reader):
                 self._fragment(self.open_call(), call)
             self._delta({**choice["message"], "tool_calls": None})
             self._finish(choice)
+            if details := choice["message"].get("reasoning_details"):  # whole already, so not to be joined
+                self._kept["reasoning_details"] = self._kept.get("reasoning_details", []) + details
 
     def done(self) -> None:
-        self.complete = True
+        self.complete |= bool(self.size or self.calls)
 
     def _finish(self, choice: Json) -> None:
         self.check(choice)
-        if choice.get("finish_reason") == "error":
-            raise broken("The provider ended the reply with an error.")
+        if choice.get("finish_reason") in _ABORTED:
+            raise broken(f"The provider gave up on the reply: {choice['finish_reason']}.")
         # A gateway may call a cut-off reply finished, and keep the truth beside it.
         native = string(choice.get("native_finish_reason"))
         cut = native.lower().startswith("max_") or self.finish == "length"
@@ -164,10 +169,19 @@ class ChatReader(Reader):
     def _draft(self, fragment: Json) -> Draft:
         """The call that a fragment belongs to: a new id opens one, whatever the index says."""
         index, id_ = fragment.get("index"), fragment.get("id")
-        call = self._open.get(index)
-        if call is None or (id_ and call.id and id_ != call.id) or _starts_another(call, fragment):
+        call = self._open.get((index, id_)) or self._open.get(index)
+        if call is None or (id_ and call.id and id_ != call.id):
             call = self.open_call()
+        elif _starts_another(call, fragment):
+            function = fragment["function"]
+            said = (id_, function["name"], function.get("arguments"))
+            if id_ and said == (call.id, call.name, "".join(call.fragments)):
+                call.fragments.clear()  # the same call said again, which must not run twice
+            else:
+                call = self.open_call()
         self._open[index] = self._open[None] = call
+        if id_:
+            self._open[index, id_] = call
         return call
 
     def _fragment(self, call: Draft, fragment: Json) -> None:
@@ -175,7 +189,7 @@ class ChatReader(Reader):
         call.id = call.id or string(fragment.get("id"))
         if (name := function.get("name")) and name != call.name:
             call.name += name
-        if len(fragment) > 2 or "index" not in fragment:
+        if fragment.keys() != _BARE:
             call.extra |= {name: value for name, value in fragment.items() if value and _KEPT.search(name)}
         self.add_arguments(call, function.get("arguments"))
 
@@ -185,13 +199,13 @@ class ChatReader(Reader):
             thought = {**self._thinking[-1], "thinking": [{"type": "text", "text": join(self.reasoning)}]}
             content = [thought, *([{"type": "text", "text": content}] if content else [])]
         item = _assistant(content, [_call(call) | d.extra for call, d in zip(calls, self.calls, strict=True)])
-        item |= self._kept | {name: join(pieces) for name, pieces in self._pieces.items()}
+        item |= {name: join(pieces) for name, pieces in self._pieces.items()}
         if self._details:
             item["reasoning_details"] = [
                 detail | {name: join(detail[name]) for name in ("text", "summary") if detail.get(name)}
                 for detail in self._details
             ]
-        return item
+        return item | self._kept
 
     def tokens(self) -> Tokens:
         usage = self.usage
@@ -199,8 +213,9 @@ class ChatReader(Reader):
         reasoning = number(usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
         if sent is not None and written is not None:
             # Some providers count reasoning in the total alone.
-            hidden = max(0, (number(usage, "total_tokens") or 0) - sent - written)
-            written, reasoning = written + hidden, reasoning or hidden
+            hidden = (number(usage, "total_tokens") or 0) - sent - written
+            if hidden > 0:
+                written, reasoning = written + hidden, reasoning or hidden
         cached = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
         return Tokens.of(
             sent,
@@ -215,7 +230,9 @@ class ChatReader(Reader):
 def _starts_another(call: Draft, fragment: Json) -> bool:
     """Whether a named fragment follows whole arguments: servers that send no ids still send several calls."""
     function = fragment.get("function") or {}
-    if not (function.get("name") and str(function.get("arguments")).startswith("{") and call.fragments):
+    if not (function.get("name") and call.name and call.fragments):
+        return False
+    if function["name"] == call.name and not str(function.get("arguments")).startswith("{"):
         return False
     try:
         parse("".join(call.fragments))

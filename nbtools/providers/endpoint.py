@@ -37,7 +37,8 @@ class Endpoint:
     @cached_property
     def origin(self) -> str:
         """Who may see a reply's signatures again. One gateway serves many makers, so the family counts."""
-        family = "" if self.preset.url_env and not self.moved else re.split("[^a-z]", self.model.lower())[0]
+        one_maker = self.preset.url_env and not self.moved
+        family = "" if one_maker else re.split("(?<=[a-z])[-_. ]?[0-9]", self.model.lower())[0]  # up to its version
         return digest(self.api, _host(self.url), urlsplit(self.url).path, family)[:16]
 
     @property
@@ -92,7 +93,7 @@ def resolve(
             )
         preset = PRESETS[provider]
         default_api, moved = preset.api, os.environ.get(preset.url_env, "").strip()
-    root, named_api, query = _split(base_url or moved or preset.url)
+    root, named_api, query = _split(base_url or moved or preset.url, preset.url_env if moved else "The base URL")
     api = api or named_api or default_api
     if api not in PATHS:
         raise SettingError(f'api must be "chat", "messages" or "responses", not {api!r}.')
@@ -100,6 +101,8 @@ def resolve(
         root += "/v1"  # Anthropic's SDK adds the version itself, so gateways give their URL without it
     key = _header_value("The API key", os.environ.get(preset.key_env, "") if api_key is None else api_key)
     extra = {name.strip().lower(): _header_value(f"Header {name!r}", v) for name, v in (headers or {}).items()}
+    if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in extra):
+        raise SettingError('A header\'s name must be letters, digits and hyphens, as in {"api-key": "..."}.')
     url = root + PATHS[api] + (f"?{query}" if query else "")
     return Endpoint(provider, model, api, url, preset, key, extra, moved=bool(moved))
 
@@ -111,7 +114,7 @@ def destination(model: object, base_url: str | None) -> str:
     return model.partition("/")[0].strip().lower() if isinstance(model, str) else ""
 
 
-def _split(url: str) -> tuple[str, str | None, str]:
+def _split(url: str, what: str = "The base URL") -> tuple[str, str | None, str]:
     """A URL as people paste it: its root, the format whose path was on its end, and its query."""
     root, _, query = url.strip().partition("?")
     root = root.rstrip("/")
@@ -121,7 +124,7 @@ def _split(url: str) -> tuple[str, str | None, str]:
     except ValueError:
         usable = False
     if not usable or re.search(r"\s", root):
-        raise SettingError("The base URL must look like https://host/v1 or http://localhost:8080/v1.")
+        raise SettingError(f"{what} must look like https://host/v1 or http://localhost:8080/v1.")
     api = next((api for api, path in PATHS.items() if parts.path.endswith(path)), None)
     return root.removesuffix(PATHS[api]) if api else root, api, query
 

@@ -34,9 +34,9 @@ def failure(body: Any, status: int | None = None, headers: Mapping[str, str] | N
     words = _words(body) or "The reply was empty."
     if is_page := bool(re.match(r"\s*<(!doctype|html|head|body|\?xml)", words, re.I)):
         page = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", words[:20000])
-        words = "An HTML page came in place of a reply: " + shorten(" ".join(page.split()), 300)
+        words = "An HTML page came in place of a reply: " + " ".join(page.split())
     code = status or _inner_status(body)
-    error = ProviderError(shorten(words, 2000), code, lasting=code in (401, 402, 404))
+    error = ProviderError(words, code, lasting=code in (401, 402, 404))
     if code == 402 or _NO_QUOTA.search(said):
         error.hint, error.lasting = "The account has no credit left. Check its billing.", True
     elif code != 429 and _TOO_LONG.search(said):
@@ -57,6 +57,8 @@ def broken(reason: str) -> ProviderError:
 
 def _words(body: Any) -> str:
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("raw"), str):
+            return f"{inner}: {metadata['raw']}"  # a gateway's summary, then what its provider said
         # Some gateways put a bare code in `error`, and the sentence in `message`.
         body = body["message"] if isinstance(inner, str) and body.get("message") else inner
     return body.strip() if isinstance(body, str) else dumps(body)

@@ -9,7 +9,7 @@ from ..messages import Image, Message, Proposal
 from ..text import Json, encode
 from ..usage.rows import Tokens
 from .failures import failure
-from .wire import Draft, Reader, Writer, join, number, reported_cost, string
+from .wire import Draft, Reader, Writer, join, number, reported_cost, sendable, string
 
 DEFAULT_MAX_TOKENS = 8192  # the format insists on a limit
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
@@ -24,8 +24,7 @@ class MessagesWriter(Writer):
         system: list[Json] = [{"type": "text", "text": self.system}] if self.system else []
         if self._caching and (fixed := system or tools):
             fixed[-1] |= _BREAKPOINT
-        thinking = (self.params.get("thinking") or {}).get("budget_tokens", 0)
-        limit = self.max_tokens or DEFAULT_MAX_TOKENS + thinking
+        limit = self.max_tokens or DEFAULT_MAX_TOKENS + (number(dict(self.params), "thinking.budget_tokens") or 0)
         return {"max_tokens": limit, "tools": tools or None, "system": system or None}
 
     @property
@@ -71,7 +70,7 @@ def _content(text: str, images: Sequence[Image]) -> list[Json]:
 
 
 def _use(call: Proposal) -> Json:
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+    return {"type": "tool_use", "id": call.id, "name": sendable(call.name), "input": json.loads(call.arguments)}
 
 
 class MessagesReader(Reader):

@@ -7,8 +7,8 @@ from ..events import Delta
 from ..messages import Image, Message, Proposal
 from ..text import Json, dumps
 from ..usage.rows import Tokens
-from .failures import failure
-from .wire import CHOICES, Draft, Reader, Writer, number, reported_cost, string
+from .failures import broken, failure
+from .wire import CHOICES, Draft, Reader, Writer, number, reported_cost, sendable, string
 
 
 class ResponsesWriter(Writer):
@@ -46,7 +46,7 @@ def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
 
 
 def _call(call: Proposal) -> Json:
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+    return {"type": "function_call", "call_id": call.id, "name": sendable(call.name), "arguments": call.arguments}
 
 
 class ResponsesReader(Reader):
@@ -78,7 +78,11 @@ class ResponsesReader(Reader):
 
     def whole(self, reply: Json) -> None:
         self.usage.update(reply.get("usage") or {})
-        if reply.get("error") or reply.get("status") == "failed" or ("output" not in reply and not self._items):
+        if reply.get("error"):
+            raise failure({"error": reply["error"]})  # the rest repeats our request, whose words would mislead
+        if reply.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise broken(f"The provider left the reply unfinished: {reply['status']}.")
+        if "output" not in reply and not self._items:
             raise failure(reply)
         if len(output := reply.get("output") or []) >= len(self._items):
             self._items = output
@@ -91,12 +95,16 @@ class ResponsesReader(Reader):
             if item["type"] == "function_call":
                 call, arguments = self.open_call(), item.get("arguments") or ""
                 call.id, call.name = string(item.get("call_id")), string(item.get("name"))
+                if item.get("status") == "incomplete":
+                    self.finish = self.finish or "length"
                 call.fragments = [arguments if isinstance(arguments, str) else dumps(arguments)]
             elif item["type"] == "reasoning":
                 thoughts += [part["text"] for part in item.get("summary") or parts]
             elif item["type"] == "message":
                 self.refused |= any(part["type"] == "refusal" for part in parts)
                 texts += [part.get("text") or part.get("refusal") or "" for part in parts]
+        if len(self.calls) < len(self._open) and not self.finish:
+            raise broken("The stream began a call and never finished it.")
         if not self.text:
             self.add_text("".join(texts))
         self.text, self.reasoning = (texts or self.text, ["\n\n".join(thoughts)] if thoughts else self.reasoning)

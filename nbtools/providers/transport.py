@@ -1,6 +1,7 @@
 """One HTTP request, fed to a `Reader`. This is the only file that touches the network."""
 
 import json
+import re
 import socket
 import ssl
 import weakref
@@ -9,18 +10,20 @@ from contextlib import suppress
 from functools import cache
 from itertools import chain
 from typing import Any, cast
+from urllib.request import getproxies
 
 import httpx
 from httpx_sse import EventSource
 
-from ..errors import NbtoolsError, ProviderError
+from ..errors import NbtoolsError, ProviderError, SettingError
 from ..messages import Message
 from .endpoint import Endpoint
 from .failures import broken, failure
 from .wire import Reader
 
 MAX_EVENT = 32_000_000  # characters in one event, or in a reply that is not streamed
-MAX_STREAM = 512_000_000
+MAX_STREAM = 256_000_000
+_UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL, httpx.LocalProtocolError)
 
 _trusted = cache(httpx.create_ssl_context)
 _decode = json.JSONDecoder().raw_decode
@@ -30,19 +33,26 @@ class Transport:
     """A chat's connections, kept open from one request to the next."""
 
     def __init__(self) -> None:
-        self._clients: dict[bool, httpx.Client] = {}
+        self._clients: dict[object, httpx.Client] = {}
         self.refused: dict[tuple[str, str], dict[str, None]] = {}  # optional fields, by URL and model
         self._streams: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def client(self, url: str) -> httpx.Client:
         secure = not url.startswith("http:")
-        if secure not in self._clients:
-            # Loading the certificates takes longer than a request to a local server.
-            verify = _trusted() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        kind = (secure, *sorted(getproxies().items()))  # a client reads the proxy variables only once
+        if kind not in self._clients:
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
-            self._clients[secure] = httpx.Client(verify=verify, limits=limits)
-            weakref.finalize(self, self._clients[secure].close)
-        return self._clients[secure]
+            try:
+                # Loading the certificates takes longer than a request to a local server.
+                verify = _trusted() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                self._clients[kind] = httpx.Client(verify=verify, limits=limits)
+            except (ValueError, OSError, ImportError, httpx.InvalidURL) as error:  # its text may hold a password
+                raise SettingError(
+                    f"A proxy variable or SSL_CERT_FILE cannot be used ({type(error).__name__}). "
+                    "A proxy looks like http://host:3128, and a SOCKS one needs: pip install socksio"
+                ) from None
+            weakref.finalize(self, self._clients[kind].close)
+        return self._clients[kind]
 
     def hang_up(self) -> None:
         """End the requests under way, so that the provider stops writing, and charging for, a reply."""
@@ -70,7 +80,7 @@ class Transport:
                 "POST",
                 endpoint.url,
                 content=body,
-                headers=headers,
+                headers={"accept-encoding": "gzip"} | headers,
                 timeout=httpx.Timeout(timeout, connect=min(timeout, 15)),
                 follow_redirects=False,  # the key would go along
                 extensions={"trace": self._trace} if client in self._clients.values() else {},
@@ -79,7 +89,7 @@ class Transport:
             return reader.message(position)
         except NbtoolsError:
             raise
-        except (httpx.ConnectError, httpx.ProxyError, httpx.InvalidURL, httpx.LocalProtocolError) as error:
+        except _UNREACHABLE as error:
             hint = "Check the base URL and headers, that the server is running, and any proxy variables."
             reason = f"Could not reach {endpoint.provider}: {error}"
             raise ProviderError(reason, hint=hint, lasting=True) from None
@@ -95,33 +105,40 @@ class _Body:
     """A response's text, within our limits, in the shape that httpx-sse reads."""
 
     def __init__(self, response: httpx.Response, reader: Reader) -> None:
+        # httpx unpacks each read whole. One layer of gzip grows it 1,000 times at most; other packings have no bound.
+        if (packing := response.headers.get("content-encoding", "").lower()) not in ("", "identity", "gzip"):
+            raise ProviderError(f"The reply is packed as {packing}, but only gzip was asked for.")
         response.encoding = "utf-8-sig"
         self.headers = {"content-type": "text/event-stream"}
         self.unread = 0  # characters since the last whole event
-        self._reader, self._rest = reader, response.iter_text()
-        self.start = next((chunk for chunk in self._rest if not chunk.isspace()), "").lstrip()
+        self._rest = self._limited(response, reader)
+        self.start = ""
+        while len(self.start) < len("event:") and (chunk := next(self._rest, "")):
+            self.start = (self.start + chunk).lstrip()
 
-    def iter_text(self) -> Iterator[str]:
+    def _limited(self, response: httpx.Response, reader: Reader) -> Iterator[str]:
         total = 0
-        for chunk in chain([self.start], self._rest, ["\n\n"]):
+        for chunk in response.iter_text():
             total += len(chunk)
             self.unread += len(chunk)
             if self.unread > MAX_EVENT or total > MAX_STREAM:
                 limits = f"{MAX_EVENT:,} characters an event, and {MAX_STREAM:,} a stream"
                 raise ProviderError(f"The reply is longer than the limit of {limits}.")
-            if self._reader.abandoned:
+            if reader.abandoned:
                 raise ProviderError("The request was abandoned.")
             yield chunk
+
+    def iter_text(self) -> Iterator[str]:
+        return chain([self.start], self._rest, ["\n\n"])  # the last event may lack its blank line
 
 
 def _read(response: httpx.Response, reader: Reader) -> None:
     body = _Body(response, reader)
-    # Gateways mislabel their replies, so the first character decides: a field of an event, or JSON.
-    if response.is_success and body.start[:1] in "deir:":
+    # Gateways mislabel their replies, so the start decides: a field of an event (or part of one), or JSON.
+    if response.is_success and re.match(r"(data|event|id|retry)?:|[a-z]{0,5}$", body.start):
         _read_stream(body, reader)
     elif response.is_success and body.start[0] == "{":
-        reply = json.loads("".join(body.iter_text()))
-        reader.whole(reply)
+        reader.whole(json.loads("".join(body.iter_text())))
     else:
         raise failure("".join(body.iter_text()), response.status_code, response.headers)
 

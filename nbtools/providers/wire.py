@@ -3,23 +3,27 @@
 Neither knows about HTTP.
 """
 
+import math
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import ProviderError
+from ..errors import ProviderError, SettingError
 from ..events import ArgumentsDelta, Delta, ReasoningDelta, TextDelta
 from ..messages import Message, Proposal
-from ..text import Json, digest, dumps, encode, parse, shorten
+from ..text import MAX_NESTING, Json, digest, dumps, encode, parse, shorten
 from ..usage.rows import Tokens
 from .endpoint import Endpoint
 from .failures import failure
 
 MAX_REPLY = 16_000_000  # characters of text, reasoning and arguments in one reply
+MAX_CALLS = 10_000
 CHOICES = ("auto", "none", "required")
 CUT_OFF = "The reply was cut off before this call was complete. If it hit the token limit, send less."
+# Fields that we send unasked and can do without, and the words of an endpoint that refuses one.
 _OPTIONAL = {"stream_options": "stream_options", "include": "encrypted content is not supported"}
 _FINISH = {
     "max_tokens": "length",
@@ -45,6 +49,8 @@ class Writer(ABC):
     cache: bool
 
     def __post_init__(self) -> None:
+        if self.params.keys() & {"messages", "input", "tool_choice"}:
+            raise SettingError("params cannot hold messages, input or tool_choice. Use ask() and chat.tool_choice.")
         self._fields = {"model": self.endpoint.model, "stream": self.stream, **self.head()}
         self.amend(self.params)
 
@@ -55,10 +61,9 @@ class Writer(ABC):
             self._fields[name] = held + value if isinstance(held, list) and isinstance(value, list) else value
         self._head = encode({name: value for name, value in self._fields.items() if value is not None})[:-1]
 
-    def refused(self, error: ProviderError) -> str | None:
-        """The field that this error objects to, if it is one that we send unasked and can do without."""
-        named = (name for name, words in _OPTIONAL.items() if words in error.message.lower())
-        return next((name for name in named if error.status in (400, 422) and self._fields.get(name)), None)
+    def optional(self) -> dict[str, str]:
+        """The entries of `_OPTIONAL` that the next request will carry."""
+        return {name: words for name, words in _OPTIONAL.items() if self._fields.get(name)}
 
     @abstractmethod
     def head(self) -> Json:
@@ -102,6 +107,11 @@ class Writer(ABC):
 def new_id(position: int, index: int) -> str:
     """An id for a call that has none, or another provider's: nine letters and digits suit every API."""
     return digest(position, index)[:9]
+
+
+def sendable(name: str) -> str:
+    """A model may invent a name that its own provider then refuses in the history."""
+    return re.sub("[^A-Za-z0-9_-]", "_", name[:64])
 
 
 @dataclass
@@ -166,6 +176,8 @@ class Reader(ABC):
                 self._listener(ReasoningDelta(text))
 
     def open_call(self) -> Draft:
+        if len(self.calls) == MAX_CALLS:
+            raise ProviderError(f"The reply has more than the limit of {MAX_CALLS:,} calls.")
         self.calls.append(Draft(len(self.calls)))
         return self.calls[-1]
 
@@ -191,19 +203,33 @@ class Reader(ABC):
         finish = _FINISH.get(self.finish.lower(), "refusal" if self.refused else "")
         calls: dict[str, Proposal] = {}
         for draft in self.calls:
-            id_ = draft.id if draft.id and draft.id not in calls else new_id(position, draft.index)
+            id_ = (
+                draft.id
+                if draft.id and draft.id.isprintable() and draft.id not in calls
+                else new_id(position, draft.index)
+            )
             # A server may have patched up the last call's JSON, so parsing it proves nothing.
             cut = bool(finish) and draft is self.calls[-1]
-            calls[id_] = Proposal(id_, draft.name or "unnamed", *_arguments(join(draft.fragments), cut))
+            calls[id_] = Proposal(id_, join([draft.name]) or "unnamed", *_arguments(join(draft.fragments), cut))
         proposals = tuple(calls.values())
+        _check_plain(native := self.native(proposals))
         return Message(
             "assistant",
             join(self.text),
             calls=proposals,
             reasoning=join(self.reasoning),
             finish_reason=finish or ("tool_calls" if calls else "stop"),
-            native=self.native(proposals),
+            native=native,
         )
+
+
+def _check_plain(value: Any, depth: int = 0) -> None:
+    """A reply goes back in every later request, so one that cannot be written as JSON would spoil them all."""
+    if depth > 2 * MAX_NESTING or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("it is nested too deeply, or holds a number that is not finite")
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_plain(child, depth + 1)
 
 
 def _arguments(text: str, cut: bool) -> tuple[str, str]:
@@ -251,9 +277,8 @@ def reported_cost(usage: Json) -> float | None:
         cost = cost.get("usd", cost.get("total_cost"))
     if (ticks := number(usage, "cost_in_usd_ticks")) is not None:
         cost = ticks / 1e10
-    if not isinstance(cost, int | float) or not 0 <= cost < 1e9:
-        return None
     details = usage.get("cost_details")
-    upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
     # With the user's own provider key, a gateway's `cost` is only its fee.
-    return cost + upstream if usage.get("is_byok") and isinstance(upstream, int | float) else cost
+    upstream = details.get("upstream_inference_cost") if usage.get("is_byok") and isinstance(details, dict) else None
+    parts: list[Any] = [cost, upstream or 0]
+    return sum(parts) if all(type(part) in (int, float) and 0 <= part < 1e9 for part in parts) else None
