@@ -12,8 +12,6 @@ import zmq
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
-WAIT = 60
-
 
 @dataclass
 class Cell:
@@ -37,14 +35,15 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, folder, python=sys.executable):
+    def __init__(self, folder, python=sys.executable, wait=60):
+        self._wait = wait
         self._manager = KernelManager()
         self._manager._kernel_spec = KernelSpec(argv=[python, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
         env = os.environ | {"IPYTHONDIR": str(folder / "ipython")}
         self._manager.start_kernel(cwd=folder, env={k: v for k, v in env.items() if not k.startswith("NBTOOLS_")})
         self.client = self._manager.client()
         self.client.start_channels()
-        self.client.wait_for_ready(WAIT)
+        self.client.wait_for_ready(wait)
         self.widgets, self.messages, self.prompts = {}, [], []
         self._cells, self._displays = {}, {}
 
@@ -101,7 +100,7 @@ class Kernel:
         self.client.shell_channel.send(self.client.session.msg("comm_msg", {"comm_id": comm_id, "data": data}))
 
     def until(self, condition):
-        deadline = time.monotonic() + WAIT
+        deadline = time.monotonic() + self._wait
         channels = (self.client.iopub_channel, self.client.shell_channel, self.client.stdin_channel)
         while not (value := condition()):
             assert time.monotonic() < deadline, f"timed out; the last messages were {self.messages[-4:]}"

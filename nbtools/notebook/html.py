@@ -100,15 +100,13 @@ def _cells(name: str, values: Sequence[object]) -> str:
 
 
 def changes(before: Json, after: Json) -> str:
-    """Each edited argument, before and after. Of a long text, the lines that differ."""
+    """The lines of each edited argument that differ, before and after."""
     parts = []
     for name in dict.fromkeys([*before, *after]):
         if canonical([name in before, before.get(name)]) != canonical([name in after, after.get(name)]):
             old, new = (_lines(side, name) for side in (before, after))
-            if max(len(old), len(new)) > 6:
-                diff = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
-                old, new = ([row[1:] for row in diff if row[0] == sign] for sign in "-+")
-            rows = "".join(f"<{t}>{text(row)}</{t}>" for t, side in (("del", old), ("ins", new)) for row in side)
+            diff = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+            rows = "".join(tag("del" if row[0] == "-" else "ins", "", text(row[1:])) for row in diff if row[0] != "@")
             parts.append(tag("div", "nbt-change", f"<b>{text(name)}</b><div>{rows}</div>"))
     return "".join(parts)
 
