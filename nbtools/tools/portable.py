@@ -1,16 +1,19 @@
 """The schema that is sent: no references, and only keywords that every provider takes."""
 
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from ..text import Json, dumps
 from .schema import follow
 
 DEPTH = 3  # how often a recursive definition is unrolled
-MAX_NODES = 2000  # how many subschemas references may add
+MAX_ADDED = 100_000  # how many characters, roughly, references may add
 
 _KEPT = {"type", "description", "required", "enum", "default", "format", "pattern"}
 _KEPT |= {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
-_TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "examples")  # in the description
+# These go into the description.
+_TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "propertyNames", "examples")
 _FORMATS = ("date", "date-time", "time", "duration", "email", "uuid")
 
 
@@ -19,25 +22,24 @@ class _TooLarge(Exception):
 
 
 def portable(root: Json) -> Json:
-    reach = 32  # how many references may nest
-    while True:
-        try:
+    schema = None
+    for reach in (32, 16, 8, 6, 4, 3, 2, 1):  # how many references may nest
+        with suppress(_TooLarge, RecursionError):
             schema = _Inliner(root, reach).inline(root, ())
-        except _TooLarge:
-            reach = min(reach // 2, 8) if reach > 8 else reach - 1
-        else:
-            schema.pop("anyOf", None)  # refused at the top level
-            return schema | {"type": "object", "properties": schema.get("properties", {})}
+            break
+    schema = schema or _Inliner(root, 0).inline(root, ())
+    # Providers refuse a choice at the top level, so its options' properties are all offered.
+    schema.pop("enum", None)
+    offered = {k: v for option in schema.pop("anyOf", ()) for k, v in option.get("properties", {}).items()}
+    return schema | {"type": "object", "properties": offered | schema.get("properties", {})}
 
 
 class _Inliner:
     def __init__(self, root: Json, reach: int) -> None:
-        self.root, self.reach, self.added = root, reach, 0
+        self.follow, self.reach, self.added = cache(partial(follow, root)), reach, 0
 
     def inline(self, node: Any, path: tuple[str, ...]) -> Json:
-        self.added += bool(path)
-        if self.added > MAX_NODES:
-            raise _TooLarge
+        self._charge(path, 10)
         if not isinstance(node, dict):
             return {}
         out: Json = {}
@@ -54,7 +56,10 @@ class _Inliner:
                 out[name] = self.inline(value, path)
             elif name == "additionalProperties" and "patternProperties" not in node:
                 out[name] = value
-        notes = [f"{name}: {dumps(node[name])}" for name in _TOLD if name in node]
+        told = {name: node[name] for name in _TOLD if name in node}
+        if "propertyNames" in told:
+            told["propertyNames"] = self.inline(told["propertyNames"], path)
+        notes = [f"{name}: {dumps(value)}" for name, value in told.items()]
         if "format" in node and "format" not in out:
             notes.append(f"format: {node['format']}")
         if isinstance(slots := node.get("prefixItems", node.get("items")), list) and slots:
@@ -64,6 +69,9 @@ class _Inliner:
             notes += [f"in order: {', '.join(str(s.get('type', 'any')) for s in slots)}"] * (len(kinds) > 1)
         if notes:
             out["description"] = f"{out.get('description', '')} ({'; '.join(notes)})".lstrip()
+        if path:
+            own = [out.get(name) for name in _KEPT if name in out]
+            self._charge(path, len(dumps([own, list(out), list(node.get("properties", ()))])))
         bases = [self.inline(base, path) for base in node.get("allOf", ())]
         if "$ref" in node:
             bases.append(self._target(node["$ref"], path))
@@ -71,8 +79,13 @@ class _Inliner:
             out = _merge(base, out)
         return _with_items(out)
 
+    def _charge(self, path: tuple[str, ...], size: int) -> None:
+        self.added += size if path else 0
+        if self.added > MAX_ADDED:
+            raise _TooLarge
+
     def _target(self, reference: str, path: tuple[str, ...]) -> Json:
-        target = follow(self.root, reference)
+        target = self.follow(reference)
         if path.count(reference) < DEPTH and len(path) < self.reach:
             return self.inline(target, (*path, reference))
         kind = target.get("type") if isinstance(target, dict) else None

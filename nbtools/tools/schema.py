@@ -3,8 +3,11 @@
 import importlib.util
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from datetime import date, datetime, time
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
@@ -34,8 +37,16 @@ import referencing.jsonschema  # noqa: E402
 Problem = tuple[str, str]
 """The argument at fault ("" for the call as a whole), and what is wrong with it."""
 
-_TIME = r"\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?"
+_TIME = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-]\d\d:\d\d)?"  # Python would drop a seventh digit
 _DATE = r"\d{4}-\d\d-\d\d"
+
+# Keywords that hold subschemas: for the same value, for values inside it, and those that hold them by name.
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
+_INNER_VALUE = (
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "$defs", "definitions"),
+)
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
 
 
 def _formats() -> jsonschema.FormatChecker:
@@ -71,8 +82,10 @@ class Schema:
 
     def __init__(self, full: Json, convert: Callable[[str], Any] = parse) -> None:
         self.full, self._convert = full, convert
-        # An empty registry resolves nothing outside the schema, so nothing is ever fetched.
-        self._validator = _dialect(full)(full, format_checker=_FORMATS, registry=referencing.Registry())
+        # An empty registry resolves nothing outside the schema, so nothing is ever fetched. With "$schema" left
+        # in, a reference to the root would bring back the stock validator.
+        root = {name: value for name, value in full.items() if name != "$schema"}
+        self._validator = _hardened(_dialect(full))(root, format_checker=_FORMATS, registry=referencing.Registry())
 
     @classmethod
     def written_by_hand(cls, full: Any) -> "Schema":
@@ -80,14 +93,23 @@ class Schema:
             full = parse(dumps(full))
             if not isinstance(full, dict) or full.setdefault("type", "object") != "object":
                 raise ValueError('its top level must have "type": "object"')
-            _dialect(full).check_schema(full)
-            for node in _nodes(full):
-                _refuse_loop(full, node, ())
+            _check_parts(full)
         except jsonschema.SchemaError as error:
             raise ToolDefinitionError(f"the schema is broken at {error.json_path}: {error.message}") from None
-        except (TypeError, ValueError, RecursionError) as error:
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
             raise ToolDefinitionError(f"the schema cannot be used: {error}") from None
         return cls(full)
+
+    def without(self, names: Iterable[str]) -> "Schema":
+        """The same schema, which also refuses arguments with these names."""
+        hidden = set(names)
+
+        def convert(text: str) -> Any:
+            if found := hidden & (values := self._convert(text)).keys():
+                raise InvalidArguments([("", f"{min(found)!r} is not a parameter of this tool")])
+            return values
+
+        return Schema(self.full, convert) if hidden else self
 
     def check(self, arguments: Any) -> Any:
         """The arguments as Python values. They share nothing with `arguments`, so a tool may change them."""
@@ -96,13 +118,54 @@ class Schema:
             arguments = parse(text)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidArguments([("", f"The arguments must be plain JSON values: {error}")]) from None
-        if problems := [_problem(error) for error in islice(self._validator.iter_errors(arguments), 5)]:
+        token = _verdicts.set({})
+        try:
+            problems = [_problem(error) for error in islice(self._validator.iter_errors(arguments), 5)]
+        except Exception as error:  # an odd schema or number, on which jsonschema itself fails
+            problems = [("", f"The arguments cannot be checked: {shorten(repr(error), 200)}")]
+        finally:
+            _verdicts.reset(token)
+        if problems:
             raise InvalidArguments(problems)
         return self._convert(text)
 
 
 def _dialect(schema: Json) -> Any:
-    return jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    return jsonschema.Draft4Validator if dialect is jsonschema.Draft3Validator else dialect
+
+
+_verdicts: ContextVar[dict[tuple[int, int], list[Any]]] = ContextVar("nbtools_verdicts")
+
+
+@cache
+def _hardened(dialect: Any) -> Any:
+    """The stock validator takes exponential time on recursive unions, and on some patterns."""
+
+    def reference(validator: Any, target: str, instance: Any, schema: Json) -> list[Any]:
+        verdicts, key = _verdicts.get(), (id(schema), id(instance))
+        if key in verdicts:
+            return [jsonschema.ValidationError(message, path=path) for message, path in verdicts[key]]
+        errors = list(islice(dialect.VALIDATORS["$ref"](validator, target, instance, schema), 5))
+        verdicts[key] = [(error.message, list(error.path)) for error in errors]
+        return errors
+
+    def pattern(validator: Any, expression: str, instance: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(instance, str) and not _matcher(expression)(instance):
+            yield jsonschema.ValidationError(f"{instance!r} does not match {expression!r}")
+
+    return cast(Any, jsonschema.validators).extend(dialect, {"$ref": reference, "pattern": pattern})
+
+
+@cache
+def _matcher(expression: str) -> Callable[[str], object]:
+    """pydantic's engine takes linear time and knows \\p{L}. Only Python's knows look-arounds."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python
+    except SchemaError:
+        return re.compile(expression).search
 
 
 def _problem(error: Any) -> Problem:
@@ -127,28 +190,34 @@ def follow(root: Json, reference: str) -> Any:
         raise ValueError(f'$ref "{reference}" names nothing in it. Add that part under "$defs"') from None
 
 
-def _nodes(node: Any) -> Iterator[Json]:
-    if isinstance(node, dict):
-        yield node
-        for name, child in node.items():
-            if name in ("properties", "$defs", "definitions") and isinstance(child, dict):
-                child = list(child.values())
-            if name not in ("enum", "const", "default", "examples"):
-                yield from _nodes(child)
-    elif isinstance(node, list):
-        for child in node:
-            yield from _nodes(child)
+def _subschemas(node: Json, keywords: Iterable[str]) -> Iterator[Json]:
+    for name in keywords:
+        child = node.get(name)
+        children = child.values() if name in _BY_NAME and isinstance(child, dict) else [child]
+        yield from (one for one in (child if isinstance(child, list) else children) if isinstance(one, dict))
 
 
-def _refuse_loop(root: Json, node: Any, seen: tuple[str, ...]) -> None:
-    """Each reference must lead somewhere, and not straight back to itself, where checking would never end."""
-    if not isinstance(node, dict):
-        return
-    for reference in (node.get("$ref"), node.get("$dynamicRef")):
-        if isinstance(reference, str):
-            if reference in seen:
-                raise ValueError(f'$ref "{reference}" leads only to itself')
-            _refuse_loop(root, follow(root, reference), (*seen, reference))
-    for name in ("allOf", "anyOf", "oneOf") if seen else ():
-        for option in node.get(name, ()):
-            _refuse_loop(root, option, seen)
+def _check_parts(root: Json) -> None:
+    """Each part is well formed, and each reference leads somewhere, but not straight back to itself."""
+    dialect, formats = _dialect(root), jsonschema.FormatChecker(())
+    formats.checks("regex", re.error)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
+    same_value: dict[int, list[int]] = {}  # for each part, those that it applies to the very same value
+    targets = [root]
+    for target in targets:
+        if id(target) not in same_value:  # a reference may lead where the meta-schema did not look
+            dialect.check_schema(target, format_checker=formats)
+        nodes = [target]
+        for node in nodes:
+            if not isinstance(node, dict) or id(node) in same_value:
+                continue
+            if "$dynamicRef" in node or "$recursiveRef" in node:
+                raise ValueError('it has a dynamic reference. Use "$ref"')
+            referred = [follow(root, node["$ref"])] if "$ref" in node else []
+            beside = list(_subschemas(node, _SAME_VALUE))
+            same_value[id(node)] = [id(part) for part in beside + referred]
+            nodes += [*beside, *_subschemas(node, _INNER_VALUE)]
+            targets += referred
+    try:
+        TopologicalSorter(same_value).prepare()
+    except CycleError:
+        raise ValueError('a "$ref" leads only to itself. Refer to it from a property or from items') from None

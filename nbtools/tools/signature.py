@@ -1,11 +1,15 @@
 """From a function's signature and docstring, or from a type, to a `Schema`."""
 
+import cmath
 import inspect
+import re
 import typing
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from datetime import date, time, timedelta
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, cast
 
@@ -14,27 +18,33 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic._internal import _generate_schema
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import PydanticJsonSchemaWarning
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
 from ..errors import ToolDefinitionError
-from ..text import Json, dumps, parse
-from .schema import InvalidArguments, Schema
+from ..text import Json, dumps, parse, shorten
+from .schema import InvalidArguments, Problem, Schema
 
-_UNUSABLE = (PydanticUserError, TypeError, ValueError, NameError)
+_UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError)
+_SECRET = re.compile("api_?key|token|secret|password", re.IGNORECASE)
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
     """A function's description, and the schema of its arguments."""
     inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not (inspect.isroutine(inner) or inspect.isclass(inner)) and inspect.isfunction(type(inner).__call__):
+        own = type(inner).__call__  # a callable object
+        inner = own if own.__doc__ else inner
     description, notes = _docstring(inspect.getdoc(inner) or "")
     try:
         every = list(inspect.signature(function).parameters.values())
     except ValueError:
         raise ToolDefinitionError("it has no signature. Wrap it in a function with named parameters") from None
+    except NameError as error:  # since Python 3.14, annotations are evaluated only now
+        raise ToolDefinitionError(f"a type cannot be read ({error}). Import or define it first") from None
     fixed = function.keywords if isinstance(function, partial) else ()  # the user's choice, not the model's
     named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in fixed]
-    if not named and len(every) > len(fixed):
+    if not named and not fixed and every:
         raise ToolDefinitionError("a model cannot fill *args or **kwargs. Give each parameter a name")
     module = vars(inspect.getmodule(inner) or typing)
     scope = getattr(inner, "__globals__", module)
@@ -99,6 +109,9 @@ def _field(parameter: inspect.Parameter, note: str | None, scope: Json) -> Any:
         hint = Annotated[hint, Field(description=note)]
     if default is parameter.empty or isinstance(default, FieldInfo):
         return hint
+    # The schema goes to the provider, and writing out an iterator or a file would use it up.
+    if isinstance(default, Iterator) or (isinstance(default, str) and _SECRET.search(parameter.name)):
+        return NotRequired[hint]
     return NotRequired[Annotated[hint, _Default(default)]]
 
 
@@ -123,19 +136,66 @@ def _arguments(fields: Json) -> Any:
 def _schema(kind: Any) -> Schema:
     with _any_typed_dict(), warnings.catch_warnings():
         warnings.simplefilter("ignore", PydanticJsonSchemaWarning)
-        adapter = TypeAdapter(kind)
+        adapter = _adapter(kind)
         full = adapter.json_schema()
+    for part in full.get("$defs", {}).values():
+        if "properties" in part:  # a pydantic model would drop an unknown field that the card had shown
+            part.setdefault("additionalProperties", False)
 
     def convert(text: str) -> Any:
         try:
-            return adapter.validate_json(text)
+            value = adapter.validate_json(text)
         except ValidationError as error:
             found = [([*map(str, e["loc"]), ""][0], e["msg"]) for e in error.errors()[:5]]
             raise InvalidArguments(found) from None
         except Exception as error:  # from the user's own validator or __post_init__
             raise InvalidArguments([("", f"{type(error).__name__}: {error}")]) from None
+        if changes := list(islice(_changes(parse(text), value, ""), 5)):
+            raise InvalidArguments(changes)
+        return value
 
     return Schema(full, convert)
+
+
+def _changes(given: Any, value: Any, name: str) -> Iterator[Problem]:
+    """Where pydantic's leniency made a value mean something else than the JSON that a person reads."""
+    if isinstance(given, dict):
+        if not isinstance(value, dict):
+            aliases: Json = {field.alias or own: own for own, field in getattr(type(value), "model_fields", {}).items()}
+            pairs = [(key, getattr(value, aliases.get(key, key), None)) for key in given]
+        elif all(type(key) is str for key in value):
+            pairs = [(key, value.get(key)) for key in given]
+        else:
+            if len(value) < len(given):
+                yield name, "two of its keys mean the same"
+                return
+            pairs = list(zip(given, value.values(), strict=False))
+            yield from _changes(list(given), list(value), name)
+        for key, inner in pairs:
+            yield from _changes(given[key], inner, name or key)
+    elif isinstance(given, list):
+        for item, inner in zip(given, value if isinstance(value, Collection) else (), strict=False):
+            yield from _changes(item, inner, name)
+    elif _misread(given, value):
+        yield name, f"{shorten(repr(given), 80)} would be read as {value!r}"
+
+
+def _misread(given: Any, value: Any) -> bool:
+    if isinstance(value, float | complex):
+        return not cmath.isfinite(value) or (isinstance(given, int) and abs(given) > 2**53 and given != value)
+    # In `date | str`, digits pass the schema as text, and would then be taken for a Unix time.
+    digits = isinstance(given, str) and re.fullmatch(r"[+-]?[\d.]+([eE][+-]?\d+)?", given)
+    return bool(digits) and isinstance(value, date | time | timedelta)
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(kind)
+    except AttributeError as error:
+        if error.name != "__orig_bases__" or not typing.is_typeddict(error.obj):
+            raise
+        cast(Any, error.obj).__orig_bases__ = (TypedDict,)  # Python 3.11 leaves it off one that inherits
+        return _adapter(kind)
 
 
 @contextmanager

@@ -61,10 +61,11 @@ class Tool:
         self.function, self.__doc__, self.__wrapped__ = function, inner.__doc__, function
         self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         if not callable(function):
-            raise ToolDefinitionError(f"A tool must be a function, not {type(function).__name__}.")
+            way = " For a definition, use Tool.from_schema(definition, function)." * isinstance(function, Mapping)
+            raise ToolDefinitionError(f"A tool must be a function, not {type(function).__name__}.{way}")
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
-        self.description, self._by_position = "", []
+        self.description = ""
         if schema is None:
             from .signature import describe
 
@@ -72,9 +73,8 @@ class Tool:
                 self.description, schema = describe(function)
             except ToolDefinitionError as error:
                 raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
-            parameters = inspect.signature(function).parameters.values()
-            self._by_position = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.schema = schema
+        self._by_position = [p for p in _parameters(function) if p.kind is p.POSITIONAL_ONLY]
         self.source = _source(inner) if source is None else source
         self._set(options)
 
@@ -92,7 +92,25 @@ class Tool:
         except ToolDefinitionError as error:
             raise ToolDefinitionError(f"{inner['name']} cannot be a tool: {error}.") from None
         named: Options = {"name": inner["name"], "description": inner.get("description") or ""}
-        return cls(function, schema=schema, **(named | options))
+        made = cls(function, schema=schema, **(named | options))
+        made._fit_function()
+        return made
+
+    def _fit_function(self) -> None:
+        """The function must take what the schema declares, and its other defaults are not the model's to change."""
+        declared, parameters = self.definition["parameters"]["properties"], _parameters(self.function)
+        self.schema = self.schema.without(
+            p.name for p in parameters if p.default is not p.empty and p.name not in declared
+        )
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        takes_any = not named or any(p.kind is p.VAR_KEYWORD for p in parameters)
+        unknown = set() if takes_any else declared.keys() - {p.name for p in named}
+        unfilled = {p.name for p in named if p.default is p.empty} - declared.keys()
+        if declared and (odd := unknown | unfilled):
+            raise ToolDefinitionError(
+                f"{self.name} cannot be a tool: only one of its schema and its function has {min(odd)!r}. "
+                "The function gets the arguments by name, so give both the same names."
+            )
 
     def _set(self, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__:
@@ -104,6 +122,8 @@ class Tool:
                 f"Providers refuse the tool name {self.name!r}. Use up to 64 Latin letters, digits, _ and -, "
                 "starting with a letter: rename the function, or pass name=."
             )
+        if not isinstance(self.description, str):
+            raise ToolDefinitionError(f"The description of {self.name} must be text.")
         if self.approve not in RULES and not callable(self.approve):
             raise ToolDefinitionError(f'approve must be "ask", "auto", "deny" or a function, not {self.approve!r}.')
 
@@ -153,7 +173,16 @@ class Tool:
         return f"<Tool {self.name}({names}): {', '.join([policy, *flags])}>"
 
 
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (ValueError, NameError):  # a builtin; or, since Python 3.14, an annotation that cannot be read
+        return []
+
+
 def _source(function: Callable[..., Any]) -> str:
+    if not (inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")):
+        function = type(function).__call__
     try:
         return inspect.cleandoc("\n" + inspect.getsource(function))
     except (OSError, TypeError, SyntaxError):
