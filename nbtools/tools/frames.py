@@ -39,10 +39,12 @@ def frame_text(table: Any, limit: int) -> str:
         part = excerpt(table, rows, MAX_COLUMNS)
         dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in part.dtypes.items())
         note = left_out(table, part)
-        numbered = table.index.name is None and type(table.index).__name__ == "RangeIndex" and not note
-        csv = part.to_csv(
-            index=not (numbered and list(part.index) == list(range(rows))), na_rep="NA", lineterminator="\n"
-        )
+        unnamed = type(table.index).__name__ == "RangeIndex" and table.index.name is None
+        numbered = unnamed and not note and list(part.index) == list(range(rows))
+        if hasattr(part.index, "levels"):  # or pandas would format every label of the whole table
+            part = part.set_axis(part.index.remove_unused_levels())
+        with sys.modules["numpy"].printoptions(floatmode="unique"):  # for arrays inside cells
+            csv = part.to_csv(index=not numbered, na_rep="<NA>", lineterminator="\n")
         text = "\n".join(filter(None, [shape(table), f"dtypes: {dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
         if len(text) <= limit or rows <= 1:
             return text
@@ -50,5 +52,7 @@ def frame_text(table: Any, limit: int) -> str:
 
 
 def array_text(array: Any) -> str:
+    if array.ndim > 3:  # NumPy shortens each axis by itself, which leaves too much of many short ones
+        return f"array of shape {array.shape}, flattened to an {array_text(array.reshape(-1))}"
     values = sys.modules["numpy"].array2string(array, threshold=1000, edgeitems=5, floatmode="unique")
     return f"array of shape {array.shape}, dtype {array.dtype} (... marks values left out):\n{values}"

@@ -6,7 +6,7 @@ import dataclasses
 import io
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time
 from enum import Enum
 from itertools import takewhile
@@ -32,14 +32,14 @@ def is_a(value: object, module: str, *names: str) -> bool:
 def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
     if not isinstance(value, Result):
         images: list[Image] = []
-        data = _Plain(images, limit).of(value, 0)
+        data = _Plain(images, limit, secrets).of(value)
         value = Result(data if isinstance(data, str) else dumps(data), tuple(images))
     return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
 
 
 def plain(value: Any) -> Any:
     """A value as plain JSON, whole."""
-    return _Plain([], sys.maxsize).of(value, 0)
+    return _Plain([], sys.maxsize).of(value)
 
 
 def cut(text: str, limit: int) -> str:
@@ -65,52 +65,67 @@ def attach(value: Any, limit: int) -> Result:
 class _Plain:
     """Turns a value into plain JSON, and stops once there is more than could be sent."""
 
-    def __init__(self, images: list[Image], limit: int) -> None:
-        self.images, self.limit, self.room = images, limit, limit
+    def __init__(self, images: list[Image], limit: int, secrets: Sequence[str] = ()) -> None:
+        self.images, self.limit, self.room, self.secrets = images, limit, limit, secrets
         self.figures: dict[int, str] = {}
+        self.within: list[int] = []  # the values that are being converted, outermost first
 
-    def of(self, value: Any, depth: int) -> Any:
-        self.room -= 1
-        if value.__class__ in (str, int):
-            return value
+    def of(self, value: Any) -> Any:
+        if value.__class__ not in (str, int):
+            if id(value) in self.within:
+                return self.of("[contains itself]")
+            self.within.append(id(value))
+            value = self._convert(value)
+            self.within.pop()
+        if isinstance(value, str):
+            value = redact(value, self.secrets)  # first, so that `room` counts no more than is sent
+        self.room -= len(value) if isinstance(value, str) and value else 1
+        return value
+
+    def _convert(self, value: Any) -> Any:
         if is_a(value, "numpy", "datetime64", "timedelta64", "longdouble"):
             return str(value)
         if is_a(value, "numpy", "generic"):
             value = float(str(value)) if is_a(value, "numpy", "floating") else value.item()
         if isinstance(value, Enum):
-            return self.of(value.value, depth)
+            return self._convert(value.value)
         if value is None or isinstance(value, str | int):
             return value
         if isinstance(value, float):
             return value if math.isfinite(value) else dumps(value)  # as text, since JSON has no NaN
         if isinstance(value, date | time):
             return value.isoformat()
-        if depth > MAX_NESTING:
+        if len(self.within) > MAX_NESTING:
             return "[nested too deeply]"
         if (picture := self._picture(value)) is not None:
             return picture
         if is_a(value, "pandas", "DataFrame", "Series"):
             return frame_text(value, self.limit)
-        if is_a(value, "numpy", "ndarray") and value.size > 1000:
-            return array_text(value)
-        if is_a(value, "numpy", "ndarray") and value.ndim == 0:
-            return self.of(value[()], depth)
+        if is_a(value, "numpy", "ndarray"):
+            if value.size > 1000:
+                return array_text(value)
+            if type(value) is not sys.modules["numpy"].ndarray:  # a matrix or a masked array does not iterate plainly
+                return self._convert(value.tolist())
+            if value.ndim == 0:
+                return self._convert(value[()])
         if isinstance(value, bytes | bytearray):
-            return _bytes(bytes(value[: self.limit + 4]), len(value))
+            return _bytes(bytes(value[: 4 * self.limit + 8]), len(value))
         if (fields := fields_of(value)) is not None:
-            pairs = self._some(iter(fields.items()))
-            return {k if isinstance(k, str) else self._key(k): self.of(v, depth + 1) for k, v in pairs}
+            pairs = [[self._key(key), self.of(item)] for key, item in self._some(fields.items())]
+            return joined if len(joined := dict(pairs)) == len(pairs) else pairs  # 1 and "1" are one key in JSON
         if isinstance(value, set | frozenset):  # in the same order in every process, so that a replay matches
             value = sorted(value, key=str)
-        if isinstance(value, _SEQUENCES) or hasattr(value, "tolist"):  # arrays and indexes too
-            return [self.of(item, depth + 1) for item in self._some(iter(value))]
+        if isinstance(value, _SEQUENCES) or (
+            isinstance(value, Iterable) and hasattr(value, "tolist")
+        ):  # arrays, indexes
+            return [self.of(item) for item in self._some(value)]
         return str(value)
 
-    def _some(self, items: Iterator[Any]) -> Iterator[Any]:
+    def _some(self, items: Iterable[Any]) -> Iterator[Any]:
         return takewhile(lambda _: self.room > 0, items)
 
     def _key(self, key: Any) -> str:
-        data = self.of(key, MAX_NESTING - 2)
+        data = self.of(key)
         return data if isinstance(data, str) else dumps(data)
 
     def _picture(self, value: Any) -> str | None:
