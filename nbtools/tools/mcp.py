@@ -21,6 +21,10 @@ from .tool import Options, Tool
 
 MAX_TOOLS = 5000
 
+# A killed Python runs no clean-up, and a busy server does not notice that its input has closed. So a watcher
+# ends the server's process group (the SDK gives it its own) once either of the two has gone.
+_WATCHED = '(while kill -0 $PPID && kill -0 $$; do sleep 1; done; kill -9 -$$) </dev/null >/dev/null 2>&1 & exec "$@"'
+
 
 class McpServer:
     """A connection to a server, and its tools: `Chat(..., tools=[McpServer("python server.py")])`.
@@ -51,12 +55,13 @@ class McpServer:
             from mcp import Client
         except ImportError:
             raise NbtoolsError("MCP tools need the MCP SDK, version 2.4 or later: pip install -U mcp") from None
-        if not 0 < timeout < math.inf:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise SettingError("timeout must be a number of seconds.")
         self._timeout, self._stack = timeout, ExitStack()
         atexit.register(self.close)
         # The SDK is async, and its connection must outlive any one cell, so it gets a thread.
         self._portal = self._stack.enter_context(start_blocking_portal())
+        self._stack.callback(self._portal.call, self._portal.stop, True)  # cancels a start that was interrupted
         self._log = self._stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         try:
             client = Client(self._transport(address, env, headers), read_timeout_seconds=timeout)
@@ -66,6 +71,7 @@ class McpServer:
         except BaseException as error:
             self._log.seek(0)
             said = " ".join(self._log.read()[-400:].split())
+            said = "Check the URL, and any headers= that it needs." if _is_url(address) else said
             self.close()
             if isinstance(error, NbtoolsError) or not isinstance(error, Exception):
                 raise
@@ -78,13 +84,17 @@ class McpServer:
         from mcp.client.stdio import StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
 
-        if isinstance(address, str) and re.match(r"\s*https?://", address):
-            http = httpx2.AsyncClient(headers=dict(headers or {}), timeout=self._timeout + 5)
+        if isinstance(address, str) and _is_url(address):
+            http = httpx2.AsyncClient(
+                headers={k: v.strip() for k, v in (headers or {}).items()}, timeout=self._timeout + 5
+            )
             self._stack.enter_context(self._portal.wrap_async_context_manager(http))
             return streamable_http_client(address.strip(), http_client=http, keep_open_on_network_error=True)
         words = shlex.split(address, posix=os.name != "nt") if isinstance(address, str) else [*map(str, address)]
         if not words:
             raise SettingError("Give the MCP server's command or URL.")
+        if os.name == "posix":
+            words = ["/bin/sh", "-c", _WATCHED, "sh", *words]
         return stdio_client(StdioServerParameters(command=words[0], args=words[1:], env=dict(env or {})), self._log)
 
     def _wait(self, request: Callable[[], Any]) -> Any:
@@ -153,6 +163,10 @@ class McpServer:
 
     def __repr__(self) -> str:
         return f"<McpServer {self.name}: {shorten(', '.join(tool.name for tool in self.tools), 200)}>"
+
+
+def _is_url(address: object) -> bool:
+    return str(address).lstrip().startswith(("http://", "https://"))
 
 
 def _accepted(name: str) -> str:

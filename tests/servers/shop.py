@@ -1,0 +1,62 @@
+"""An MCP server on the SDK's high-level interface. It uses stdio, or HTTP on the socket whose number it is given."""
+
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+import anyio
+import uvicorn
+from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+server = MCPServer("shop")
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True, destructive_hint=False))
+def price(name: str, count: int = 1) -> str:
+    """The price of an item."""
+    return f"{name}: {3 * count} ₽"
+
+
+@server.tool(structured_output=False)
+def photo():
+    return ["A shelf", Image(data=b"\x89PNG\r\n\x1a\nshelf", format="png")]
+
+
+@server.tool()
+def fail() -> str:
+    raise ToolError("Out of stock")
+
+
+@server.tool()
+async def wait() -> str:
+    await anyio.sleep(60)
+    return "late"
+
+
+@server.tool()
+async def hog() -> str:
+    """Blocks the event loop, so that the server cannot notice that its input has closed."""
+    Path("busy").touch()
+    time.sleep(60)
+    return "late"
+
+
+@server.tool()
+def die() -> str:
+    os._exit(1)
+
+
+@server.tool()
+def about() -> dict:
+    return {"pid": os.getpid(), "env": dict(os.environ)}
+
+
+if len(sys.argv) > 1:
+    config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+else:
+    server.run()

@@ -1,0 +1,178 @@
+"""Tools from real MCP servers, over stdio and streamable HTTP."""
+
+import base64
+import json
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from wire import KEY, error
+
+from nbtools import ApprovalRequired, Approve, Chat, McpServer, NbtoolsError, ToolDefinitionError, approve_all
+from nbtools.testing import ScriptedModel, call
+
+SHOP, ODD = ([sys.executable, str(Path(__file__).parent / "servers" / name)] for name in ("shop.py", "odd.py"))
+
+
+def run(tools, *calls, approver=approve_all):
+    return Chat(ScriptedModel(calls, "Done"), tools=tools, approver=approver).ask("Go").calls
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextmanager
+def address(transport):
+    if transport == "stdio":
+        yield SHOP
+        return
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        process = subprocess.Popen([*SHOP, str(listener.fileno())], pass_fds=[listener.fileno()])
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+    try:
+        yield url
+    finally:
+        process.kill()
+        process.wait(10)
+
+
+@pytest.fixture(scope="module", params=["stdio", "http"])
+def shop(request):
+    with address(request.param) as where, McpServer(where) as server:
+        yield server
+
+
+def test_a_servers_tool_is_checked_edited_and_run_like_any_other(shop):
+    edit = Approve({"name": "чай", "count": 2})
+    good, bad = run(shop, call("price", name="tea"), call("price", name=1), approver=lambda _: edit)
+    assert (good.result, bad.status) == ("чай: 6 ₽", "invalid")
+    assert shop.tools[0].description == "The price of an item."
+
+
+def test_a_tool_asks_though_its_server_calls_it_harmless(shop):
+    with pytest.raises(ApprovalRequired):
+        run(shop, call("price", name="tea"), approver=None)
+
+
+def test_images_and_errors_come_through(shop):
+    photo, failed = run(shop, call("photo"), call("fail"))
+    assert photo.sent.text == "A shelf\n[image]"
+    assert [base64.b64decode(image.data) for image in photo.sent.images] == [b"\x89PNG\r\n\x1a\nshelf"]
+    assert failed.sent.is_error and "Out of stock" in failed.sent.text
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_timeout_and_a_dead_server_give_error_results(transport):
+    with address(transport) as where, McpServer(where, timeout=4) as server:
+        price = call("price", name="tea")
+        records = run(server, call("wait"), price, call("die"), price)
+    assert [record.status for record in records] == ["error", "ok", "error", "error"]
+    assert "timed out" in records[0].sent.text
+    assert all("may have acted" in records[n].sent.text for n in (0, 2))
+
+
+def test_the_magic_reads_every_page_and_gives_each_tool_a_name_of_its_own(shell):
+    shell.run("%%tool\ndef price(): return 'mine'")
+    with pytest.warns(UserWarning, match="left out. broken cannot be a tool"):
+        shell.run(f"%tools mcp {shlex.join(ODD)}")
+    tools = shell.run("%chat").tools
+    assert [tool.name for tool in tools[:5]] == ["price", "odd_price", "files_read", "odd_files_read", "_3d"]
+    assert {tool.approve for tool in tools} == {"ask"}
+    reached = [record.result for record in run(tools, *(call(tool.name) for tool in tools))]
+    assert reached == ["mine", "price", "files.read", "files/read", "3d", "цена", "вода", *("x" * 70 + c for c in "ab")]
+
+
+def test_the_magic_takes_a_url_and_options(shell):
+    with address("http") as url:
+        shell.run(f"%tools mcp --prefix my_ --approve auto {url}")
+        assert run(shell.run("%chat").tools, call("my_price", name="tea"), approver=None)[0].result == "tea: 3 ₽"
+
+
+def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shell, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("SHOP_TOKEN", "for the shop")
+    shell.run(f"%tools mcp --env SHOP_TOKEN {shlex.join(SHOP)}")
+    tools = shell.run("%chat").tools
+    about = json.loads(run(tools, call("about"))[0].result)
+    assert about["env"]["SHOP_TOKEN"] == "for the shop" and KEY not in about["env"].values()
+    first = psutil.Process(about["pid"])
+    shell.run(f"%tools mcp {shlex.join(SHOP)}")
+    assert [tool.name for tool in shell.run("%chat").tools] == [tool.name for tool in tools]
+    eventually(lambda: ended(first))
+
+
+PARENT = """
+import sys, threading
+from nbtools import McpServer
+tools = {tool.name: tool for tool in McpServer(sys.argv[1:])}
+threading.Thread(target=tools["hog"], daemon=True).start()
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["exit", "SIGKILL"])
+def test_even_a_busy_child_ends_with_its_parent(killed):
+    parent, children = subprocess.Popen([sys.executable, "-c", PARENT, *SHOP], stdin=subprocess.PIPE), []
+    try:
+        eventually(Path("busy").exists)
+        children = psutil.Process(parent.pid).children(recursive=True)
+        if killed:
+            parent.kill()
+        parent.communicate(timeout=30)
+        assert children and parent.returncode == (-9 if killed else 0)
+        eventually(lambda: all(map(ended, children)))
+    finally:
+        for process in [parent, *children]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [
+        ("no-such-command", "no-such-command.*not found"),
+        ([sys.executable, "-c", "raise SystemExit('Set SHOP_TOKEN')"], "Set SHOP_TOKEN"),
+        ([sys.executable, "-c", "import sys; sys.stdin.read()"], "timed out"),
+        ("python 'unclosed", "No closing quotation"),
+    ],
+)
+def test_a_server_that_does_not_start_says_why(command, why):
+    with pytest.raises(ToolDefinitionError, match=why):
+        McpServer(command, timeout=1 if why == "timed out" else 30)
+
+
+def test_interrupt_ends_a_server_that_is_still_starting():
+    script = "import os, time; open('pid', 'w').write(str(os.getpid())); os.kill(os.getppid(), 2); time.sleep(100)"
+    with pytest.raises(KeyboardInterrupt):
+        McpServer([sys.executable, "-c", script], timeout=300)
+    eventually(lambda: not psutil.pid_exists(int(Path("pid").read_text())))
+
+
+def test_a_url_that_is_no_mcp_server_is_refused_and_got_the_headers(server):
+    seen = []
+    server.answer = lambda request: seen.append(request.headers["x-token"]) or error(404, "No such page")
+    with pytest.raises(ToolDefinitionError, match=r"Not Found\. Check the URL"):
+        McpServer(server.url, headers={"x-token": "mine\n"})
+    assert set(seen) == {"mine"}
+
+
+def test_without_the_sdk_the_hint_is_one_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(NbtoolsError, match=r"\A.*pip install -U mcp\Z"):
+        McpServer(SHOP)
