@@ -1,7 +1,8 @@
 """`Chat.map`: a conversation for each row of a DataFrame, all on the caller's thread but for their requests."""
 
 import sys
-from itertools import takewhile
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -33,6 +34,8 @@ class Job:
     def __init__(self, frame: pd.DataFrame, prompt: str, output: Any, concurrency: int) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise SettingError("map takes a DataFrame. For a Series, use series.to_frame().")
+        if not isinstance(prompt, str):
+            raise SettingError("The prompt must be text, with {{column}} where a row's value goes.")
         if not isinstance(concurrency, int) or not 1 <= concurrency <= 256:
             raise SettingError("concurrency must be a whole number from 1 to 256.")
         self._index, self._width, self._template = frame.index, concurrency, Template(prompt)
@@ -46,16 +49,18 @@ class Job:
         self._answers: list[Any] = [None] * len(frame)
         self._totals: list[Total | None] = [None] * len(frame)
         self._errors: list[str | None] = [""] * len(frame)  # empty until the row has ended
-        self._total, self._failed = Total(), 0
+        self._total, self._failed, self._started, self._paid = Total(), 0, 0, False
         self._stop: BaseException | None = None
 
     def run(self, context: Context, requester: Requester, runner: Blocking) -> pd.DataFrame:
-        positions = takewhile(lambda _: self._stop is None, range(len(self._index)))
         with _Bar(
             total=len(self._index), unit="row", mininterval=0.25, miniters=1, file=context.front.progress_file
         ) as bar:
             try:
-                runner.run((self._row(context, requester, position, bar) for position in positions), self._width)
+                row = partial(self._row, context, requester, bar)
+                if context.settings.max_cost is not None:  # until one row is paid for, no cost can be foreseen
+                    runner.run(map(row, self._positions(lambda: self._paid)))
+                runner.run(map(row, self._positions(lambda: False)), self._width)
             except (Exception, KeyboardInterrupt) as error:
                 self._stop = error
         result = self._frame()
@@ -67,7 +72,12 @@ class Job:
             context.emit(Notice(f"{why}No answer for {count(unanswered, 'row')}: see the error column."))
         return result
 
-    async def _row(self, context: Context, requester: Requester, position: int, bar: _Bar) -> None:
+    def _positions(self, enough: Callable[[], bool]) -> Iterator[int]:
+        while self._started < len(self._index) and not (self._stop or enough()):
+            self._started += 1
+            yield self._started - 1
+
+    async def _row(self, context: Context, requester: Requester, bar: _Bar, position: int) -> None:
         label = f"Row {visible(shorten(str(self._index[position]), 80))}."
         run = Run(context.ledger.new_run(), [], context.settings.tool_choice, output=self.output, label=label)
         try:
@@ -90,6 +100,7 @@ class Job:
             self._totals[position] = Total.of(run.usage)
             for row in run.usage:
                 self._total.add(row)
+                self._paid |= row.tariff.basis != "replayed"
         self._failed += self._errors[position] is not None
         bar.set_postfix_str(self._total.money + f", {self._failed:,} failed" * bool(self._failed), refresh=False)
         bar.update()
