@@ -161,8 +161,8 @@ def _changes(given: Any, value: Any, name: str) -> Iterator[Problem]:
     """Where pydantic's leniency made a value mean something else than the JSON that a person reads."""
     if isinstance(given, dict):
         if not isinstance(value, dict):
-            aliases: Json = {field.alias or own: own for own, field in getattr(type(value), "model_fields", {}).items()}
-            pairs = [(key, getattr(value, aliases.get(key, key), None)) for key in given]
+            aliases = {field.alias: own for own, field in getattr(type(value), "model_fields", {}).items()}
+            pairs = [(key, getattr(value, aliases.get(key) or key, None)) for key in given]
         elif all(type(key) is str for key in value):
             pairs = [(key, value.get(key)) for key in given]
         else:
