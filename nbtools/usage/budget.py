@@ -12,10 +12,11 @@ from .rows import Tokens, Usage, money, price
 class Budget:
     """One allowance, for a run or for all the rows of a `map`."""
 
-    def __init__(self, limit: float, tariff: Tariff, model: str) -> None:
+    def __init__(self, limit: float, tariff: Tariff, model: str, measured: tuple[int, int] = (1, 1)) -> None:
         self.limit, self._tariff, self._model = limit, tariff, model
         self.spent = self._held = 0.0
-        self._last: tuple[int, Usage] | None = None  # a request's estimated size, and what it really used
+        self._measured = measured  # the last request's estimated size, and its real one
+        self._last = Tokens()
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -24,9 +25,11 @@ class Budget:
         if self.spent + self._held + foreseen > self.limit:
             currency = self._tariff.prices.currency if self._tariff.prices else "USD"
             spent, next_, limit = (money(x, currency) for x in (self.spent + self._held, foreseen, self.limit))
+            advice = "Resume (%chat resume, or chat.resume()) for a fresh allowance, or raise max_cost."
+            if foreseen > self.limit:
+                advice = "Raise max_cost and resume (%chat resume, or chat.resume()), or start a shorter conversation."
             error = LimitReached(
-                f"Stopped at {spent}: the next request, about {next_}, would pass max_cost ({limit}).\n"
-                "Resume (%chat resume, or chat.resume()) for a fresh allowance, or raise max_cost."
+                f"Stopped at {spent}: the next request, about {next_}, would pass max_cost ({limit}).\n{advice}"
             )
             error.lasting = True
             raise error
@@ -40,16 +43,15 @@ class Budget:
         """A request that reported no usage is charged by its estimated sizes."""
         amount = row.cost.amount
         self.spent += self._price(size, written) if amount is None else amount
-        if row.tokens.input is not None:
-            self._last = (size, row)
+        if row.tokens.input:
+            self._measured, self._last = (size, row.tokens.input), row.tokens
 
     def _foresee(self, size: int) -> float:
         """All input at the uncached price, and a reply as long as the last."""
-        if self._last is None:
-            return self._price(size, 0)
-        estimated, row = self._last
-        listed = self._price(max(0, (row.tokens.input or 0) + size - estimated), row.tokens.output or 0)
-        return max(listed, (row.cost.amount or 0) if row.cost.source == "reported" else 0)
+        estimated, real = self._measured
+        input = real + size - estimated if size >= estimated else real * size // estimated
+        listed = self._price(input, self._last.output or 0)
+        return listed if self._tariff.prices else max(listed, self._last.reported_cost or 0)
 
     def _price(self, input: int, output: int) -> float:
         amount = price(Tokens(input, 0, 0, output), self._tariff, self._model, datetime.now(UTC)).amount

@@ -25,6 +25,7 @@ class Ledger:
     usage: list[Usage] = field(default_factory=list)
     calls: list[CallRecord] = field(default_factory=list)
     shares: dict[str, dict[str, float]] = field(default_factory=dict)  # input tokens by tool, then by part
+    measured: tuple[int, int] = (1, 1)  # the last request's estimated size, and its real one
 
     def new_run(self) -> int:
         self.runs += 1
@@ -32,7 +33,10 @@ class Ledger:
 
     def share_out(self, input_tokens: int, weights: Weights) -> None:
         """Divide a request's reported input among its parts, in proportion to their estimated sizes."""
-        scale = input_tokens / (sum(weights.values()) or 1)
+        if not input_tokens:
+            return
+        size = sum(weights.values()) or 1
+        self.measured, scale = (size, input_tokens), input_tokens / size
         for (tool, part), weight in weights.items():
             parts = self.shares.setdefault(tool, {})
             parts[part] = parts.get(part, 0) + weight * scale

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLOURS = {"cached input": "#a9cbe8", "fresh input": "#2f7ab9", "output": "#f0993e"}
+_LINES = ("#222222", "#b03060", "#2e8b57")
 
 
 def plot(rows: Sequence[Usage]) -> Figure:
@@ -44,11 +45,22 @@ def plot(rows: Sequence[Usage]) -> Figure:
         bottom = bottom + height
     tokens.set(xlabel="iteration, over all runs", ylabel="tokens", ylim=(0, bottom.max(initial=1) * 1.08))
     tokens.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    tokens.set_title(str(Total.of(rows)), fontsize=10, loc="left", parse_math=False, wrap=True)
-    costs, currencies = tokens.twinx(), usage["currency"].dropna().unique()
-    for currency, colour in zip(currencies, cycle(("#222222", "#b03060", "#2e8b57"))):
-        so_far = usage["cost"].where((usage["currency"] == currency).fillna(False)).fillna(0).cumsum()
-        costs.plot(steps, so_far.to_numpy(float), ".-", color=colour, label=f"cost so far, {currency}")
-    costs.set(ylabel="cumulative cost", ylim=(0, None), visible=len(currencies) > 0)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    tokens.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    tokens.yaxis.set_major_formatter("{x:,.0f}")
+    tokens.spines[["top", "right"]].set_visible(False)
+    tokens.set_xlim(0.3, max(len(usage), 5) + 0.7)
+    title = str(Total.of(rows))
+    title = title if len(title) <= 80 else "\n".join(title.rsplit(" · ", 1))
+    tokens.set_title(title, fontsize=10, loc="left", parse_math=False, wrap=True)
+    currencies = usage.loc[usage["cost"] > 0, "currency"].unique()
+    for place, (currency, colour) in enumerate(zip(currencies, cycle(_LINES))):  # each on a scale of its own
+        so_far = usage["cost"].where(usage["currency"].isin([currency]), 0).cumsum().to_numpy(float)
+        costs = tokens.twinx()
+        costs.plot(steps, so_far, ".-" if len(usage) <= 50 else "-", color=colour, label=f"cost so far, {currency}")
+        costs.set_ylabel(currency, color=colour)
+        costs.set_ylim(0, so_far[-1] * 1.04)
+        costs.spines["top"].set_visible(False)
+        costs.spines["right"].set_position(("outward", 55 * place))
+    if rows:
+        figure.legend(loc="outside lower center", ncols=5, frameon=False, columnspacing=1.2)
     return figure

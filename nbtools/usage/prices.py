@@ -23,6 +23,8 @@ class Prices:
         for value in (self.input, self.output, self.cache_read or 0, self.cache_write or 0):
             if not isinstance(value, int | float) or not 0 <= value < math.inf:
                 raise SettingError(f"A price must be a number, 0 or more, not {value!r}.")
+        if not isinstance(self.currency, str) or not self.currency.strip():
+            raise SettingError(f'currency must be a name, such as "USD" or "RUB", not {self.currency!r}.')
         object.__setattr__(self, "currency", self.currency.strip().upper())
 
     def charge(self, input: int, read: int, write: int, output: int) -> float:
@@ -61,5 +63,6 @@ def _entry(model: str, price_list: str) -> Any:
             found = calc_price(Usage(input_tokens=1), name, provider_id=price_list or None)
         except LookupError:
             continue
-        return found.provider, found.model
+        if price_list or found.total_price:  # that its maker gives a model away says nothing of a reseller
+            return found.provider, found.model
     return None

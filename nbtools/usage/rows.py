@@ -30,10 +30,10 @@ class Tokens:
         reasoning: int | None,
         cost: float | None,
     ) -> "Tokens":
-        """A part that the provider leaves out of a known whole is 0."""
+        """A provider that counts input and names no cache used none. One may reason and not say for how long."""
         if input is not None:
             read, write = read or 0, write or 0
-        return cls(input, read, write, output, reasoning if output is None else reasoning or 0, cost)
+        return cls(input, read, write, output, reasoning, cost)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,8 @@ class Total:
             return "cost unknown" if self.unpriced else "no cost yet"
         notes = sorted(self.sources & {"estimate", "replayed", "scripted", "local"})
         notes += [f"leaves out {count(self.unpriced, 'request')} of unknown cost"] * bool(self.unpriced)
-        amounts = " + ".join(money(amount, currency) for currency, amount in self.amounts.items())
+        paid = {currency: amount for currency, amount in self.amounts.items() if amount} or self.amounts
+        amounts = " + ".join(money(amount, currency) for currency, amount in paid.items())
         return f"{amounts} ({', '.join(notes)})" if notes else amounts
 
     def __str__(self) -> str:
@@ -135,5 +136,5 @@ class Total:
 
 
 def money(amount: float, currency: str) -> str:
-    digits = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6
+    digits = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6 if amount >= 1e-5 else 9
     return f"${amount:,.{digits}f}" if currency == "USD" else f"{amount:,.{digits}f} {currency}"
