@@ -24,6 +24,8 @@ class Gate:
         try:
             return await self._allows(step)
         except StorageError as error:
+            if not step.tool.once:  # from the user's own approver or policy
+                raise
             self.context.emit(Notice(f"{step.tool.name} is a once tool, and cannot run without the journal. {error}"))
             text = "Not run: this tool needs a journal to guard against repeats, and none can be written."
             step.record.decision = step.record.decided_by = None
@@ -62,7 +64,7 @@ class Gate:
                 return Approve(), "policy"
             if step.tool.always_allowed and not self.context.settings.approver:
                 return Approve(), "always"
-        return await self.asker.approval(step, earlier, must_ask)
+        return await self.asker.approval(step, earlier, must_ask or self.recording.why_not(step))
 
     def _doubt(self, step: Step) -> str:
         """Why no policy may approve this call, if none may."""

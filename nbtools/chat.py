@@ -18,6 +18,7 @@ from .events import RunStarted
 from .front import Front
 from .loop import converse
 from .messages import Message
+from .providers.presets import PRESETS
 from .providers.transport import Transport
 from .requester import Requester
 from .run import Reply, Run
@@ -53,6 +54,14 @@ def find_front(transcript: bool) -> Front:
     return Terminal(person, transcript) if person or shell or asked_for else Front()
 
 
+def _new_id() -> str:
+    return uuid.uuid4().hex[:8]
+
+
+def _path(path: FilePath) -> Path:
+    return Path(os.path.expanduser(os.fspath(path).strip()))
+
+
 @dataclass(eq=False, repr=False)
 class Chat(Settings):
     """A conversation with a model that may call tools. Every setting is an attribute that can be changed.
@@ -66,7 +75,7 @@ class Chat(Settings):
         self._ledger, self._transport, self._busy = Ledger(), Transport(), threading.Lock()
         self._run: Run | None = None
         self._replay: Replay | None = None
-        self._home, self._id = Path.cwd(), uuid.uuid4().hex[:8]
+        self._home, self._id = Path.cwd(), _new_id()
         if self.model is not None:
             _ = self.endpoint  # a mistake in it shows now
 
@@ -177,9 +186,6 @@ class Chat(Settings):
         finally:
             self._busy.release()
 
-    def _path(self, path: FilePath) -> Path:
-        return Path(os.fspath(path).strip()).expanduser()
-
     def _journal(self) -> Journal:
         return Journal(locate(self.journal, self._home), self._id)
 
@@ -189,7 +195,7 @@ class Chat(Settings):
     def _replay_file(self) -> Replay | None:
         if self.replay is None:
             return None
-        path = self._home / self._path(self.replay)
+        path = self._home / _path(self.replay)
         if self._replay is None or self._replay.path != path or self._replay.stale:
             self._replay = Replay(path)
         return self._replay
@@ -228,8 +234,11 @@ class Chat(Settings):
         """Write the conversation, usage and calls to a JSON file. It holds no key and no endpoint."""
         model = self.model if isinstance(self.model, str) and self.base_url is None else None
         unfinished = bool(self._run and not self._run.reply)
-        state = saved.Saved(saved.FORMAT, saved.VERSION, model, self.system, unfinished, self.messages, self._ledger)
-        saved.write(self._path(path), state, self._secrets())
+        if self._run:
+            self._run.sync()  # an approver or a tool may save in the middle of a reply's calls
+        ledger = self._ledger
+        state = saved.Saved(model, self.system, unfinished, self.messages, ledger.usage, ledger.calls, ledger.shares)
+        saved.write(_path(path), state, self._secrets())
 
     @classmethod
     def load(cls, path: FilePath, model: Any = None, **settings: Any) -> Self:
@@ -239,14 +248,17 @@ class Chat(Settings):
         return chat
 
     def _restore(self, path: FilePath) -> None:
-        state = saved.read(self._path(path))
+        state = saved.read(_path(path))
+        provider, _, name = (state.model or "").partition("/")
+        # A file may not choose where a key that was given here is sent.
+        given = self.model or self.base_url or self.api_key or self.headers or self.http_client
         with self._alone():
-            # A file may not choose where a key that was given here is sent.
-            if self.model is None and not (self.api_key or self.headers):
-                self.set(model=state.model)
+            if not given and provider.strip().lower() in PRESETS and name.strip():
+                self.model = state.model
             self.system = state.system if self.system is None else self.system
-            self._messages, self._ledger = state.messages, state.ledger
-            self._run = Run.restored(state.messages, state.ledger) if state.unfinished and state.messages else None
+            self._messages, self._ledger = state.messages, state.ledger()
+            self._run = Run.restored(state.messages, self._ledger) if state.unfinished and state.messages else None
+            self._id = _new_id()  # run numbers start again from the file's, and must not meet in the journal
 
     @property
     def usage(self) -> pd.DataFrame:

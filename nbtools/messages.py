@@ -64,9 +64,12 @@ class Message:
             objects = all(isinstance(parse(call.arguments), dict) for call in self.calls)
         except ValueError:
             return False
-        answered = len(self.calls) if self.role == "tool" else 0
-        asks = self.role != "user" or bool(self.text.strip() and not self.calls)
-        return objects and asks and len(self.results) == answered and isinstance(self.native, dict | list | None)
+        if self.role == "user":
+            return bool(self.text.strip()) and not (self.calls or self.results)
+        if self.role == "tool":
+            return len(self.results) == len(self.calls) > 0
+        own_ids = len({call.id for call in self.calls} - {""}) == len(self.calls)
+        return objects and own_ids and not self.results and isinstance(self.native, dict | list | None)
 
     @cached_property
     def encoded(self) -> dict[object, bytes]:

@@ -36,14 +36,21 @@ class Recording:
         holds = recorded and recorded.decision == "approved" and self._trusted(step, recorded, recorded.seal)
         return Approve(recorded.arguments) if recorded and holds else None
 
+    def why_not(self, step: Step) -> str:
+        """For the person who is asked about a call that the file says was approved."""
+        if not step.recorded or step.recorded.decision != "approved":
+            return ""
+        if step.recorded.source != step.tool.fingerprint:
+            return "The tool's source has changed since this call was recorded."
+        return "The replay file's approval of this call was not given on this machine."
+
     def review(self, step: Step) -> RecordedCall | None:
         """The recorded review of this very call, if it holds here."""
         recorded = step.recorded
         if not recorded or recorded.review == "none" or canonical(recorded.arguments) != canonical(step.arguments):
             return None
-        return (
-            recorded if recorded.review == "replaced" or self._trusted(step, recorded, recorded.review_seal) else None
-        )
+        holds = recorded.review == "replaced" or self._trusted(step, recorded, recorded.review_seal)
+        return recorded if holds else None
 
     def _trusted(self, step: Step, recorded: RecordedCall, seal: str) -> bool:
         same_source = recorded.source == step.tool.fingerprint
@@ -60,7 +67,7 @@ class Recording:
             return  # nobody judged it, so a person is to be asked next time
         decision: Any = record.decision
         if decision in ("approved", "edited"):
-            decision = "allowed" if record.decided_by == "policy" else "approved"
+            decision = "allowed" if record.decided_by == "policy" or record.status == "reused" else "approved"
         entry = RecordedCall(
             type="call",
             request=self.run.request,

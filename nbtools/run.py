@@ -92,8 +92,9 @@ class Run:
         records = {r.id: r for r in run.calls if r.iteration == run.iteration}
         for call, result in zip(last.calls, last.results, strict=False):
             record = records.get(call.id) or CallRecord(
-                run.number, run.iteration, call.id, call.name, None, status="invalid", sent=result
+                run.number, run.iteration, call.id, call.name, None, status="invalid"
             )
+            record.sent = None if record.status == "pending" else result
             record.status = "interrupted" if record.status == "running" else record.status
             run.latest.append(record)
         return run

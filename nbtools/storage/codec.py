@@ -2,13 +2,17 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..errors import StorageError
+from ..text import redact
 
 T = TypeVar("T")
+_ANY_JSON = ("native", "proposed", "arguments", "result")
 
 
 def _plain(value: Any) -> Any:
@@ -19,8 +23,9 @@ def _plain(value: Any) -> Any:
     return {f.name: held for f, held in pairs if type(held) is not type(f.default) or held != f.default}
 
 
-def dump(value: Any, indent: int | None = None) -> str:
-    text = json.dumps(value, default=_plain, ensure_ascii=False, indent=indent)
+def dump(value: Any, secrets: Iterable[str] = ()) -> str:
+    text = json.dumps(value, default=_plain, ensure_ascii=False)
+    text = redact(text, (json.dumps(secret)[1:-1] for secret in secrets))
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair becomes its JSON escape
 
 
@@ -29,6 +34,15 @@ def _adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
+
+
+def text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StorageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def read(text: str, where: str) -> Any:
@@ -47,7 +61,22 @@ def build(kind: type[T], data: Any, where: str) -> T:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"
         raise StorageError(f"{where} is damaged at {place}: {first['msg']}.") from None
+    if name := _absurd(built):
+        raise StorageError(f"{where} is damaged: a value of {name} is out of range.")
     return built
+
+
+def _absurd(value: Any, name: str = "") -> str:
+    """The name of a field whose count, price or time no table could hold, if there is one."""
+    if isinstance(value, int | float):
+        return "" if 0 <= value < 2**55 else name
+    if isinstance(value, datetime):
+        return "" if value.tzinfo and 1970 < value.year < 2200 else name
+    if isinstance(value, list | dict):
+        parts = [(item, name) for item in (value.values() if isinstance(value, dict) else value)]
+    else:
+        parts = [(getattr(value, n), n) for n in getattr(value, "__dataclass_fields__", ()) if n not in _ANY_JSON]
+    return next(filter(None, (_absurd(*part) for part in parts)), "")
 
 
 def check_header(header: Any, name: str, version: int, where: str) -> None:

@@ -7,15 +7,14 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import UTC, date, datetime
+from pathlib import Path, PurePath
 from typing import Any
 
 from ..calls import Operation, ToolCall
 from ..errors import SettingError, StorageError
 from ..messages import Result
 from ..text import digest
-from ..tools.results import plain
 from ..tools.tool import Tool
 from ..usage.rows import Usage
 from . import codec
@@ -35,32 +34,39 @@ _warned: set[Path] = set()
 def locate(setting: bool | str | os.PathLike[str] | None, home: Path) -> Path | None:
     if setting is True:
         setting = os.environ.get("NBTOOLS_JOURNAL", "").strip() or "on"
-    if not setting or str(setting).strip().lower() in ("off", "false", "no", "none", "0"):
+    text = str(setting or "").strip()
+    if text.lower() in ("", "off", "false", "no", "none", "0"):
         return None
-    if str(setting).strip().lower() in ("on", "true", "yes", "1"):
+    if text.lower() in ("on", "true", "yes", "1"):
         return home / ".nbtools" / "journal.sqlite"
-    path = home / Path(str(setting).strip()).expanduser()
-    return path / "journal.sqlite" if path.is_dir() or str(setting).strip().endswith("/") else path
+    path = home / os.path.expanduser(text)
+    return path / "journal.sqlite" if os.path.isdir(path) or text.endswith("/") else path
 
 
 def operation_key(tool: Tool, call: ToolCall) -> str:
     """Calls that would do the same thing get the same key: 2.0 is 2, and a default is as good as absent."""
     if callable(tool.once):
-        key = tool.once(call)
-        if key is None:
+        if (key := tool.once(call)) is None:
             raise SettingError(f"The once function of {tool.name} returned None. It must return the call's key.")
-        return digest(tool.name, "key", _whole(plain(key)))
-    schemas = tool.definition["parameters"]["properties"]
-    defaults = {name: digest(_whole(schema["default"])) for name, schema in schemas.items() if "default" in schema}
-    given = _whole(call.arguments)
+        return digest(tool.name, "key", _stable(key))
+    schemas = tool.definition["parameters"].get("properties", {}).items()
+    defaults = {name: digest(_stable(s["default"])) for name, s in schemas if isinstance(s, dict) and "default" in s}
+    given = _stable(call.arguments)
     return digest(tool.name, {name: value for name, value in given.items() if digest(value) != defaults.get(name)})
 
 
-def _whole(value: Any) -> Any:
+def _stable(value: Any) -> Any:
+    """JSON that is the same in every process, as a set's order and an object's repr are not."""
     if isinstance(value, dict):
-        return {name: _whole(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_whole(item) for item in value]
+        return {str(name): _stable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_stable(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_stable, value), key=digest)
+    if isinstance(value, date | uuid.UUID | PurePath):
+        return str(value)
+    if not isinstance(value, str | int | float | None):
+        raise SettingError(f"A once key is made of text, numbers, dates and containers, not {type(value).__name__}.")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -71,7 +77,7 @@ class Journal:
         self.path, self._chat = path, chat
         self._rows: list[tuple[str, str]] = []
         self._since = time.monotonic()
-        self._failed = False
+        self._failed = False  # so that a locked file holds a run up only once
 
     @contextmanager
     def _open(self, write: bool = True) -> Iterator[sqlite3.Connection]:
@@ -87,7 +93,7 @@ class Journal:
                 self._check(db)
                 yield db
                 db.execute("COMMIT")
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
             raise StorageError(f"The journal at {self.path} cannot be used: {error}.") from None
 
     def _check(self, db: sqlite3.Connection) -> None:
@@ -125,14 +131,14 @@ class Journal:
         self._since = time.monotonic()
 
     def usage(self) -> list[tuple[str, Usage]]:
-        if self.path and not (self.path.exists() and self.path.stat().st_size):
+        if self.path and not os.path.exists(self.path):
             return []
         with self._open(write=False) as db:
             rows = db.execute("SELECT chat, row FROM usage ORDER BY rowid").fetchall()
-        return [(chat, self._build(Usage, row)) for chat, row in rows]
+        return [(str(chat), codec.build(Usage, self._json(row), str(self.path))) for chat, row in rows]
 
-    def _build(self, kind: type[codec.T], text: str) -> codec.T:
-        return codec.build(kind, codec.read(text, str(self.path)), str(self.path))
+    def _json(self, cell: object) -> Any:
+        return None if cell is None else codec.read(str(cell), str(self.path))
 
     def trust(self, seal: str) -> None:
         self._try("INSERT OR IGNORE INTO approvals VALUES (?)", [(seal,)])
@@ -157,8 +163,8 @@ class Journal:
         if (row := db.execute(query, (key,)).fetchone()) is None:
             return None
         id_, attempt, started, source, result = row
-        changed = source != tool.fingerprint
-        return Operation(id_, attempt, datetime.fromisoformat(started), changed, result and self._build(Result, result))
+        fields = {"id": id_, "attempt": attempt, "started": started, "result": self._json(result)}
+        return codec.build(Operation, fields | {"source_changed": source != tool.fingerprint}, str(self.path))
 
     def begin(self, tool: Tool, call: ToolCall, seen: Operation | None) -> Operation | None:
         """Put the intent on disk. None if another kernel has acted since the decision was made on `seen`."""
@@ -174,12 +180,17 @@ class Journal:
 
     def finish(self, operation: Operation, result: Result) -> None:
         """If this cannot be written, the outcome stays unknown, which is safe."""
+        self._failed = False  # the intent was written, so this is worth a try
         self._try("UPDATE operations SET result = ? WHERE id = ?", [(codec.dump(result), operation.id)])
 
 
 def _create(path: Path) -> None:
-    ours = path.parent.name == ".nbtools" or not path.parent.exists()
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if ours and not (ignore := path.parent / ".gitignore").exists():
-        ignore.write_text("*\n" if path.parent.name == ".nbtools" else f"{path.name}*\n.gitignore\n", "utf-8")
+    """Only a folder that is ours gets a .gitignore."""
+    folder = path.parent
+    ours = folder.name == ".nbtools" or not folder.exists()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if ours:
+        with open(folder / ".gitignore", "a", encoding="utf-8") as ignore:
+            if not ignore.tell():
+                ignore.write("*\n" if folder.name == ".nbtools" else f"{path.name}*\n.gitignore\n")
     path.touch(mode=0o600)

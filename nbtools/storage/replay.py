@@ -1,6 +1,5 @@
 """A JSON Lines file of replies and decisions, so that a notebook can run again for nothing."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import BinaryIO, Literal
 
 from ..errors import StorageError
 from ..messages import Message, Result
-from ..text import Json, digest, redact
+from ..text import Json, digest
 from ..usage.rows import Tokens
 from . import codec
 
@@ -35,7 +34,7 @@ class RecordedCall:
     source: str
     proposed: Json
     arguments: Json | None
-    decision: Literal["allowed", "approved", "rejected", "responded"]  # "allowed" is by policy
+    decision: Literal["allowed", "approved", "rejected", "responded"]  # only "approved" is someone's leave to run
     review: Literal["none", "approved", "replaced"]
     result: Result
 
@@ -55,17 +54,10 @@ class Replay:
         self.replies: dict[str, RecordedReply] = {}
         self.calls: dict[tuple[str, int], RecordedCall] = {}
         self._seen = self._stamp()
-        self._empty = True
-        try:
-            *lines, last = (path.read_bytes() if self._seen else b"").split(b"\n")
-            # A last line that a crash cut short is dropped. One that only lacks its newline is whole.
-            self._torn = last if lines and not _is_json(last) else b""
-            self._unended = bool(last) and not self._torn
-            for number, line in enumerate([*lines, last] if self._unended else lines, 1):
-                if text := line.decode("utf-8-sig").strip():
-                    self._load(text, number)
-        except (OSError, UnicodeDecodeError) as error:
-            raise StorageError(f"Cannot read the replay file {path} as UTF-8 text: {error}") from None
+        self._headed = False
+        for number, line in enumerate(codec.text_of(path).split("\n") if self._seen else (), 1):
+            if line.strip():
+                self._load(line, number)
 
     def _stamp(self) -> tuple[int, int] | None:
         stat = self.path.stat() if os.path.exists(self.path) else None
@@ -79,9 +71,9 @@ class Replay:
     def _load(self, line: str, number: int) -> None:
         where = f"Line {number} of {self.path}"
         data = codec.read(line, where)
-        if self._empty or (isinstance(data, dict) and "format" in data):
+        if not self._headed or (isinstance(data, dict) and "format" in data):
             codec.check_header(data, FORMAT, VERSION, str(self.path))
-            self._empty = False
+            self._headed = True
         elif isinstance(data, dict) and data.get("type") == "call":
             self._keep(codec.build(RecordedCall, data, where))
         else:
@@ -99,15 +91,17 @@ class Replay:
     def record(self, entry: RecordedReply | RecordedCall, secrets: list[str]) -> None:
         if isinstance(entry, RecordedCall) and self.calls.get((entry.request, entry.index)) == entry:
             return
-        header = [codec.dump({"format": FORMAT, "version": VERSION})] * self._empty
-        text = "\n".join([*[""] * self._unended, *header, redact(codec.dump(entry), secrets), ""])
-        fresh = not self.stale
+        text, fresh = codec.dump(entry, secrets) + "\n", not self.stale
         with self._appending() as file:
-            if self._torn and fresh:
-                file.truncate(file.tell() - len(self._torn))
+            size = file.tell()
+            if not (size and self._headed):
+                text = codec.dump({"format": FORMAT, "version": VERSION}) + "\n" + text
+            file.seek(max(size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):  # an editor dropped the last newline
+                text = "\n" + text
             file.write(text.encode())
         self._keep(entry)
-        self._empty, self._unended, self._torn = False, False, b""
+        self._headed = True
         self._seen = self._stamp() if fresh else (-1, -1)
 
     def check_writable(self) -> None:
@@ -119,15 +113,7 @@ class Replay:
     def _appending(self) -> Iterator[BinaryIO]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab") as file:
+            with self.path.open("a+b") as file:
                 yield file
         except OSError as error:
             raise StorageError(f"Cannot write the replay file {self.path}: {error.strerror}.") from None
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return True

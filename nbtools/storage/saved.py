@@ -4,15 +4,15 @@ import json
 import os
 import tempfile
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message
-from ..text import parse, redact
+from ..text import parse
 from ..usage.ledger import Ledger
+from ..usage.rows import Usage
 from . import codec
 
 FORMAT, VERSION = "nbtools-chat", 1
@@ -20,38 +20,53 @@ FORMAT, VERSION = "nbtools-chat", 1
 
 @dataclass
 class Saved:
-    format: str
-    version: int
     model: str | None  # only a preset's, whose key goes to that provider alone
     system: str | None
     unfinished: bool  # whether the last run can be resumed
     messages: list[Message]
-    ledger: Ledger
+    usage: list[Usage]
+    calls: list[CallRecord]
+    shares: dict[str, dict[str, float]]
+
+    def ledger(self) -> Ledger:
+        numbers = [m.run for m in self.messages] + [u.run for u in self.usage] + [c.run for c in self.calls]
+        return Ledger(max(numbers, default=0), self.usage, self.calls, self.shares)
 
 
 def write(path: Path, saved: Saved, secrets: list[str]) -> None:
-    calls = [replace(record, result=_storable(record)) for record in saved.ledger.calls]
-    text = redact(codec.dump(replace(saved, ledger=replace(saved.ledger, calls=calls)), indent=1), secrets)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise StorageError(f"Cannot save to {path}: it is not a file.")
+    if os.path.exists(path) and path.stat().st_size:
+        try:
+            read(path)
+        except StorageError as error:
+            raise StorageError(f"{error} It was left as it is: save under another name, or delete it.") from None
+    text, target = _text(saved, secrets), Path(os.path.realpath(path))
     try:
-        if path.is_file() and path.stat().st_size:
-            _refuse_to_replace(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             with open(draft := Path(folder, "chat"), "w", encoding="utf-8") as file:
                 draft.chmod(0o600)
-                file.write(text + "\n")
+                file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path.resolve())
+            draft.replace(target)
     except OSError as error:
         raise StorageError(f"Cannot save to {path}: {error.strerror}.") from None
 
 
-def _refuse_to_replace(path: Path) -> None:
-    try:
-        codec.check_header(_json(path), FORMAT, VERSION, str(path))
-    except StorageError as error:
-        raise StorageError(f"{error} It was left as it is: save under another name, or delete it.") from None
+def _text(saved: Saved, secrets: list[str]) -> str:
+    """A line for each message, request and call. Results do not repeat the calls that they answer."""
+    messages = [replace(m, calls=(), origin="") if m.role == "tool" else m for m in saved.messages]
+    calls = [replace(c, result=_storable(c), sent=None, printed="", traceback="") for c in saved.calls]
+    fields = {"format": FORMAT, "version": VERSION, **vars(replace(saved, messages=messages, calls=calls))}
+
+    def lines(value: Any) -> str:
+        if not (value and isinstance(value, list)):
+            return codec.dump(value, secrets)
+        return "[\n  " + ",\n  ".join(codec.dump(item, secrets) for item in value) + "\n ]"
+
+    return "{\n" + ",\n".join(f' "{name}": {lines(value)}' for name, value in fields.items()) + "\n}\n"
 
 
 def _storable(record: CallRecord) -> Any:
@@ -62,22 +77,16 @@ def _storable(record: CallRecord) -> Any:
         return record.sent and record.sent.text
 
 
-def _json(path: Path) -> Any:
-    try:
-        return codec.read(path.read_text(encoding="utf-8-sig"), str(path))
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise StorageError(f"{path} is not UTF-8 text.") from None
-
-
 def read(path: Path) -> Saved:
-    data = _json(path)
+    data = codec.read(codec.text_of(path), str(path))
     codec.check_header(data, FORMAT, VERSION, str(path))
     saved = codec.build(Saved, data, str(path))
-    edge = Message("user", "edge")
-    for number, (before, message) in enumerate(pairwise([edge, *saved.messages, edge]), 1):
-        expected = before.calls if before.role == "assistant" else ()
-        if not message.is_sound or (message.calls if message.role == "tool" else ()) != expected:
-            raise StorageError(f"{path} is damaged at message {number}: its calls and results do not match.")
+    before = edge = Message("user", "edge")
+    for position, message in enumerate([*saved.messages, edge]):
+        unanswered = before.calls if before.role == "assistant" else ()
+        if message.role == "tool":
+            message = saved.messages[position] = replace(message, calls=unanswered, origin=before.origin)
+        if not message.is_sound or (unanswered and message.role != "tool"):
+            raise StorageError(f"{path} is damaged at message {position + 1}: it is empty, or a call has no result.")
+        before = message
     return saved
