@@ -12,9 +12,9 @@ from .calls import Approve, Decider, Decision, Operation, Reject
 from .context import Context, Step
 from .errors import ApprovalRequired, SettingError, Stopped, StorageError
 from .front import Question, Stop
+from .interrupts import interruptible
 from .messages import Result
 from .run import Run
-from .runner import interruptible
 
 
 class Asker:
@@ -99,7 +99,8 @@ class Asker:
         question.wake = self.context.runner.ring
         self.context.journal.flush()
         try:
-            self.front.prompt(question)
+            with interruptible():
+                self.front.prompt(question)
             await self.context.runner.until(lambda: question.answer or self.front.cannot_ask)
         finally:
             step.record.wait_s = (step.record.wait_s or 0) + time.perf_counter() - start

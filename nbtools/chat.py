@@ -16,6 +16,7 @@ from .context import Context
 from .errors import SettingError
 from .events import RunStarted
 from .front import Front
+from .interrupts import interrupts_held
 from .loop import converse
 from .messages import Message
 from .providers.presets import PRESETS
@@ -121,7 +122,7 @@ class Chat(Settings):
 
         job = Job(frame, prompt, output, concurrency)
         pattern = Run(0, [], self.tool_choice, output=job.output)
-        with self._open(pattern, Blocking, transcript=False) as (context, requester, runner):
+        with interrupts_held(), self._open(pattern, Blocking, transcript=False) as (context, requester, runner):
             return job.run(context, requester, runner)
 
     def _prepare(self, prompt: str, attachments: tuple[Any, ...], output: Any, tools: Any, choice: Any) -> Run:
@@ -138,7 +139,7 @@ class Chat(Settings):
         return self._run
 
     def _blocking(self, run: Run) -> Reply:
-        with self._open(run, Blocking) as (context, requester, runner):
+        with interrupts_held(), self._open(run, Blocking) as (context, requester, runner):
             return runner.run([self._converse(context, requester, run)])[0]
 
     async def _awaiting(self, run: Run) -> Reply:

@@ -52,7 +52,7 @@ class Step:
     values: Json  # the same, as the Python values that the function gets
     recorded: RecordedCall | None = None  # what the replay file says became of it
     question: Question | None = None
-    review: Literal["none", "approved", "replaced"] = "none"
+    review: Literal["none", "approved", "replaced", "withheld"] = "none"
     failed: bool = False
     operation: Operation | None = None
     future: Future[Outcome] | None = field(default=None, repr=False)

@@ -13,7 +13,6 @@ from .calls import Approve, Reject
 from .context import Step
 from .events import CallDecided, CallFinished
 from .messages import Result
-from .runner import interruptible
 from .text import dumps, redact, shorten
 from .tools.invoke import Outcome, finish, invoke
 from .tools.results import cut, render
@@ -31,8 +30,7 @@ class Execution:
         """On the caller's thread, so that the tool can use a connection made in a cell."""
         self._start(step)
         call = step.call(operation_id=step.operation and step.operation.id)
-        with interruptible():
-            outcome = invoke(step.tool.bind(step.values), call)
+        outcome = invoke(step.tool.bind(step.values), call)
         if inspect.isawaitable(outcome.value):
             await self.context.runner.resolve(finish(outcome, call))
         await self._deliver(step, outcome)
@@ -132,8 +130,9 @@ class Execution:
     async def _review(self, step: Step, outcome: Outcome, result: Result) -> tuple[Result, bool]:
         """What may leave, and whether it was released here and now. Nothing else of the outcome is kept."""
         record, recorded = step.record, self.gate.recording.review(step)
-        if recorded and recorded.review == "replaced":
-            step.review, record.sent, record.result = "replaced", recorded.result, recorded.result.text
+        if recorded and (recorded.review == "replaced" or recorded.review == "withheld"):
+            step.review = record.status = recorded.review
+            record.sent, record.result = recorded.result, recorded.result.text
             return recorded.result, False
         known = bool(recorded and recorded.result == step.noted(result))
         shown = outcome.printed + outcome.traceback
@@ -150,7 +149,7 @@ class Execution:
             result = render(decision.result, self.context.settings.max_result_chars)
             result = replace(result, text=f"[Note: a person edited this result]\n{result.text}")
             record.result, record.status = decision.result, "replaced"
-        step.review, record.sent = "replaced", step.noted(result)
+        step.review, record.sent = "withheld" if isinstance(decision, Reject) else "replaced", step.noted(result)
         return result, False
 
 

@@ -8,6 +8,7 @@ from .context import Context, Step
 from .errors import LimitReached, NbtoolsError
 from .events import CallFinished, CallProposed, Replied
 from .execution import Execution
+from .interrupts import take_interrupt
 from .messages import Message, Result
 from .requester import Requester
 from .run import Reply, Run
@@ -18,6 +19,7 @@ from .tools import output
 async def converse(context: Context, requester: Requester, run: Run) -> Reply:
     await answer_calls(context, run)  # any that were pending when the run last stopped
     for _ in range(limit := context.settings.max_iterations):
+        take_interrupt()
         message = await requester.next(run)
         run.add(message)
         reply = take_answer(run, message)
@@ -48,6 +50,7 @@ async def answer_calls(context: Context, run: Run) -> None:
         for overlaps, neighbours in groupby(steps, lambda step: step.overlaps):
             allowed = []
             for step in neighbours:
+                take_interrupt()
                 if not await gate.allows(step):
                     gate.recording.write(step)
                 elif overlaps:

@@ -49,7 +49,7 @@ class Recording:
         recorded = step.recorded
         if not recorded or recorded.review == "none" or canonical(recorded.arguments) != canonical(step.arguments):
             return None
-        holds = recorded.review == "replaced" or self._trusted(step, recorded, recorded.review_seal)
+        holds = recorded.review != "approved" or self._trusted(step, recorded, recorded.review_seal)
         return recorded if holds else None
 
     def _trusted(self, step: Step, recorded: RecordedCall, seal: str) -> bool:

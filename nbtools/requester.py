@@ -42,7 +42,8 @@ class Requester:
             endpoint, definitions, settings.system, settings.stream, settings.max_tokens, params, settings.cache
         )
         self._writer.amend(transport.refused.setdefault((endpoint.url, endpoint.model), {}))
-        self._budget = None if settings.max_cost is None else Budget(settings.max_cost, self._tariff, endpoint.model)
+        limit, measured = settings.max_cost, context.ledger.measured
+        self._budget = None if limit is None else Budget(limit, self._tariff, endpoint.model, measured)
         self._fixed = [((d["name"], "definition"), estimate_tokens(dumps(d))) for d in definitions]
         self._fixed.append((("", "system"), estimate_tokens(settings.system or "")))
         by_name = {definition["name"]: definition for definition in definitions}

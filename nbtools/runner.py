@@ -6,16 +6,17 @@ so tools stay on the caller's thread. `Awaiting` leaves it to asyncio.
 """
 
 import asyncio
-import signal
 import threading
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from .interrupts import interruptible, take_interrupt
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
@@ -78,6 +79,7 @@ class Blocking(Runner):
 
     async def pause(self) -> None:
         await _suspend()
+        take_interrupt()
 
     async def resolve(self, awaitable: Awaitable[T]) -> T:
         # The caller's own loop, since the tool may use clients and tasks that belong to it.
@@ -89,7 +91,8 @@ class Blocking(Runner):
             loop = _threads.loop = getattr(_threads, "loop", None) or asyncio.new_event_loop()
         task = asyncio.ensure_future(awaitable, loop=loop)
         try:
-            return loop.run_until_complete(task)
+            with interruptible():
+                return loop.run_until_complete(task)
         finally:
             if task.cancel():
                 loop.run_until_complete(asyncio.wait([task], timeout=1))
@@ -99,18 +102,17 @@ class Blocking(Runner):
         waiting, values = iter(jobs), []
         active: list[Job[T]] = []
         try:
-            with interruptible():
-                while active := active + list(islice(waiting, width - len(active))):
-                    for job in tuple(active):
-                        try:
-                            job.send(None)
-                        except StopIteration as end:
-                            active.remove(job)
-                            values.append(end.value)
-                            self.ring()
-                    if not self._poll(TICK if self._bell.empty() else 0):
-                        with suppress(Empty):
-                            self._bell.get(timeout=TICK)
+            while active := active + list(islice(waiting, width - len(active))):
+                for job in tuple(active):
+                    try:
+                        job.send(None)
+                    except StopIteration as end:
+                        active.remove(job)
+                        values.append(end.value)
+                        self.ring()
+                if not self._poll(TICK if self._bell.empty() else 0):
+                    with suppress(Empty):
+                        self._bell.get(timeout=TICK)
         finally:
             for job in active:
                 job.close()
@@ -155,22 +157,3 @@ class Awaiting(Runner):
             return await job
         except KeyboardInterrupt:  # out of a task, it would stop the loop, and with it the kernel
             raise asyncio.CancelledError from None
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Let Interrupt reach blocking code. Under an event loop it only asks the loop to cancel a task."""
-    handler = asyncio._get_running_loop() and signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def interrupt(number: int, frame: types.FrameType | None) -> None:
-        handler(number, frame)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)

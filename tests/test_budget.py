@@ -90,3 +90,14 @@ def test_the_magics_set_the_limit_and_resume(shell, server):
     with pytest.raises(LimitReached):
         shell.run("%%ask --out reply\nHi")
     assert shell.run("%chat set max_cost=1\n%chat resume\nreply.cost") == 0.11
+
+
+def test_a_new_run_and_a_resumed_one_know_how_long_the_conversation_really_is(server):
+    chat = server.chat(Say("Read.", input=10_000), prices=PRICES)
+    chat.ask("Text that is far denser than four bytes a token. " * 40)
+    chat.max_cost = 5
+    for attempt in (lambda: chat.ask("And?"), chat.resume):
+        with pytest.raises(LimitReached, match=r"about \$10.00"):
+            attempt()
+    chat.reset()
+    assert chat.ask("And?").text == "Done."

@@ -2,15 +2,20 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
+import genai_prices
 import httpx
 import pandas as pd
 import pytest
+from genai_prices.data import providers
 from IPython.core.error import UsageError
 from wire import KEY, Say, calls, render
 
 from nbtools import Chat, NbtoolsError, Prices, SettingError, tool
+from nbtools.providers.presets import PRESETS
+from nbtools.usage.prices import Tariff
 
 NA = pd.NA
 DOLLARS, ROUBLES = Prices(input=1000, output=2000), Prices(input=100_000, output=0, currency=" rub")  # 0.12 and 10
@@ -93,10 +98,23 @@ def test_an_unknown_cost_is_missing_and_not_zero(model, sent, api):
     assert (reply.cost, reply.total.money) == (None, "cost unknown")
 
 
-def test_reasoning_that_is_not_counted_is_missing(server, api):
-    chat = server.chat(api=api)
+def test_a_part_that_is_not_named_is_0_only_if_its_whole_is_known(server, api):
+    chat = server.chat("Counted", Say("Not counted", input=None), api=api)
     chat.ask("Hi")
-    assert chat.usage.loc[0, "reasoning_tokens"] is NA
+    chat.ask("Hi")
+    assert chat.usage["reasoning_tokens"].tolist() == chat.usage["cache_write_tokens"].tolist() == [0, NA]
+
+
+@pytest.mark.parametrize("counts", [(0, 0, 0, 0), (900, 300, 200, 70), (200_000, 0, 9, 5), (900_000, 800_000, 7, 5)])
+def test_every_listed_model_of_the_presets_costs_what_the_price_list_says(counts):
+    names = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+    usage, now = genai_prices.Usage(**dict(zip(names, counts, strict=True))), datetime.now(UTC)
+    lists = {preset.price_list for preset in PRESETS.values()}
+    models = [(p.id, m.id) for p in providers if p.id in lists for m in p.models if m.is_match(m.id)]
+    assert len(models) > 100
+    for provider, model in models:
+        wanted = genai_prices.calc_price(usage, model, provider_id=provider, genai_request_timestamp=now).total_price
+        assert Tariff("list", provider).listed(model, now, *counts) == pytest.approx(float(wanted)), model
 
 
 @pytest.mark.parametrize("fields", [{"input": -1}, {"output": "2"}, {"cache_read": float("nan")}, {"currency": None}])

@@ -68,8 +68,6 @@ def test_a_recorded_reply_is_read_and_sent_back(server, path):
     assert all(call.id == (label["id"] or call.id) != "" for call, label in zip(message.calls, wanted, strict=True))
     assert ran == [(call["name"], call["arguments"]) for call in wanted if call["arguments"] is not None]
     row = chat.usage.iloc[0]
-    if not re.search(r'(reasoning|thinking)_tokens": ?\d', recording["body"]):
-        row = row.fillna({"reasoning_tokens": 0})  # the labels write 0 for a count that was not reported
     if expected["usage"]:
         assert {name: row[name] for name in expected["usage"]} == expected["usage"]
     else:

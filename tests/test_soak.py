@@ -190,7 +190,7 @@ def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
 
         def trace(frame, event, _):
             if event == "line" and next(lines) == target:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
             return trace if frame.f_globals.get("__name__", "").startswith("nbtools") else None
 
         ran.clear()

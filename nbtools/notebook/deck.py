@@ -66,7 +66,7 @@ class Deck:
         self.moved()
 
     def remove(self, question: Question) -> None:
-        if question in self._cards:  # not if Interrupt came before it was shown
+        if question in self._cards:  # not if it could not be drawn
             card, slot = self._cards.pop(question)
             slot.children = ()
             card.parts.close()

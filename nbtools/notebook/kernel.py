@@ -7,9 +7,7 @@ else to the kernel's own callback, which only queues it: order, counts and abort
 
 import builtins
 import inspect
-import signal
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import Any, ClassVar
 
 _AT_ONCE = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
@@ -62,9 +60,8 @@ class Pump:
 
     def step(self, timeout: float) -> None:
         """Handle what has arrived, waiting up to `timeout` for something to."""
-        if self._stream.socket.poll(timeout * 1000) or self._stream.sending():  # Interrupt lands in the poll
-            with interrupt_deferred():
-                self._stream.flush()
+        if self._stream.socket.poll(timeout * 1000) or self._stream.sending():
+            self._stream.flush()
 
     @staticmethod
     def _filter(frames: list[Any]) -> Any:
@@ -103,16 +100,3 @@ class Pump:
             Kernel.set_parent(kernel, *self._parent, "shell")
             kernel._publish_status("idle", "shell", message)  # the browser sends no more edits until it sees this
             kernel._publish_status("busy", "shell", self._parent[1])
-
-
-@contextmanager
-def interrupt_deferred() -> Iterator[None]:
-    """For work that must not stop half way: that would lose a queued cell, or leave widgets open."""
-    caught: list[Any] = []
-    handler = signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if caught and callable(handler):
-            handler(*caught[0])

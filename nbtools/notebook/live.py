@@ -12,7 +12,7 @@ from ..events import Event
 from ..front import Question
 from .deck import Deck
 from .html import style
-from .kernel import Pump, interrupt_deferred
+from .kernel import Pump
 from .parts import Parts
 from .still import OUTLIVED, Still
 
@@ -34,15 +34,6 @@ class Live(Still):
         self._painter = threading.Thread(target=self._keep_painting, name="nbtools-view", daemon=True)
 
     def __enter__(self) -> Self:
-        try:
-            self._open()
-        except KeyboardInterrupt as error:
-            self.__exit__(None, error, None)
-            raise
-        return self
-
-    @interrupt_deferred()
-    def _open(self) -> None:
         parts = self._parts = Parts()
         self._history, self._tail = parts.box(), parts.make(w.HTML, "nbt-tail")
         self._deck = Deck(parts)
@@ -58,8 +49,8 @@ class Live(Still):
         self._handle = display(bundle, raw=True, display_id=True)
         self._painter.start()
         self._pump.start()
+        return self
 
-    @interrupt_deferred()
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._over.set()
         self._pump.stop()
@@ -98,11 +89,9 @@ class Live(Still):
             self._tail.value = finished + rest + self.transcript.footer()
             return len(finished + rest)
 
-    @interrupt_deferred()
     def pose(self, question: Question) -> None:
         self._deck.show(question)
 
-    @interrupt_deferred()
     def withdraw(self, question: Question) -> None:
         self._deck.remove(question)
 

@@ -35,7 +35,7 @@ class RecordedCall:
     proposed: Json
     arguments: Json | None
     decision: Literal["allowed", "approved", "rejected", "responded"]  # only "approved" is someone's leave to run
-    review: Literal["none", "approved", "replaced"]
+    review: Literal["none", "approved", "replaced", "withheld"]
     result: Result
 
     @property

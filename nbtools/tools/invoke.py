@@ -15,6 +15,7 @@ from typing import Any
 
 from ..calls import ToolCall
 from ..errors import NbtoolsError
+from ..interrupts import interruptible
 
 MAX_ITEMS = 1_000_000  # taken from an iterator that a tool returns
 
@@ -58,7 +59,7 @@ class Outcome:
 def invoke(function: Callable[[], Any], call: ToolCall) -> Outcome:
     """An async tool's `value` is still to be awaited: see `finish`."""
     outcome = Outcome()
-    with _watching(call, outcome):
+    with _watching(call, outcome), interruptible():
         outcome.value = function()
         if isinstance(outcome.value, Iterator):  # a cursor or a generator: its work belongs to the call
             outcome.value = list(islice(outcome.value, MAX_ITEMS + 1))

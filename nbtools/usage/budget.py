@@ -12,7 +12,7 @@ from .rows import Tokens, Usage, money, price
 class Budget:
     """One allowance, for a run or for all the rows of a `map`."""
 
-    def __init__(self, limit: float, tariff: Tariff, model: str, measured: tuple[int, int] = (1, 1)) -> None:
+    def __init__(self, limit: float, tariff: Tariff, model: str, measured: tuple[int, int]) -> None:
         self.limit, self._tariff, self._model = limit, tariff, model
         self.spent = self._held = 0.0
         self._measured = measured  # the last request's estimated size, and its real one

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from operator import mul
 from typing import Any, Literal
 
 from ..errors import SettingError
@@ -46,11 +47,28 @@ class Tariff:
     def listed(self, model: str, when: datetime, input: int, read: int, write: int, output: int) -> float | None:
         if (entry := _entry(model, self.price_list)) is None:
             return None
-        from genai_prices import Usage
+        prices = entry.get_prices(when)
+        starts = (tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ()))
+        floor = max((start for start in starts if input > start), default=0) + 1
+        if (key := (id(prices), floor)) not in _rates:
+            _rates[key] = _probe(prices, floor)
+        fee, *rates = _rates[key]
+        return (fee + sum(map(mul, rates, (input, read, write, output)))) / 1e6
 
-        provider, listed = entry
-        usage = Usage(input_tokens=input, cache_read_tokens=read, cache_write_tokens=write, output_tokens=output)
-        return float(listed.calc_price(usage, provider, genai_request_timestamp=when).total_price)
+
+_rates: dict[tuple[int, int], list[float]] = {}
+
+
+def _probe(prices: Any, floor: int) -> list[float]:
+    """Within one tier a price is linear. So five slow look-ups give its fee and rates, and price any row."""
+    from genai_prices import Usage
+
+    def cost(input: int = 0, read: int = 0, write: int = 0, output: int = 0) -> Any:
+        counts = {"cache_read_tokens": read, "cache_write_tokens": write, "output_tokens": output}
+        return prices.calc_price(Usage(input_tokens=floor + input, **counts))["total_price"] * 1_000_000
+
+    rates = [more - cost() for more in (cost(input=1), cost(read=1), cost(write=1), cost(output=1))]
+    return [float(value) for value in (cost() - rates[0] * floor, *rates)]
 
 
 @lru_cache(256)
@@ -64,5 +82,5 @@ def _entry(model: str, price_list: str) -> Any:
         except LookupError:
             continue
         if price_list or found.total_price:  # that its maker gives a model away says nothing of a reseller
-            return found.provider, found.model
+            return found.model
     return None

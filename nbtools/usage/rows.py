@@ -30,10 +30,10 @@ class Tokens:
         reasoning: int | None,
         cost: float | None,
     ) -> "Tokens":
-        """A provider that counts input and names no cache used none. One may reason and not say for how long."""
+        """A part that the provider does not name, of a whole that it counts, is 0."""
         if input is not None:
             read, write = read or 0, write or 0
-        return cls(input, read, write, output, reasoning, cost)
+        return cls(input, read, write, output, reasoning if output is None else reasoning or 0, cost)
 
 
 @dataclass(frozen=True)

@@ -130,6 +130,7 @@ def floor(url, model, tools):
             else:
                 with ThreadPoolExecutor(len(calls)) as pool:
                     messages += pool.map(execute, calls)
+        raise RuntimeError("too many steps")
 
     return turn
 
@@ -160,6 +161,7 @@ def openai_sdk(url, model, tools):
             for c in calls:
                 result = table[c["function"]["name"]](**json.loads(c["function"]["arguments"]))
                 messages.append({"role": "tool", "tool_call_id": c["id"], "content": result})
+        raise RuntimeError("too many steps")
 
     return turn
 

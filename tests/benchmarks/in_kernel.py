@@ -127,7 +127,8 @@ def iterations(kernel):
     # Slow enough that every iteration is painted.
     slow = "c = new('loop-{}')\nc.on_event = lambda e: hasattr(e, 'usage') and time.sleep(0.13)\nc.ask('Go');"
     half, whole = (size(traffic(kernel, slow.format(steps))) for steps in (100, 200))
-    return f"last 20 / first 20: {statistics.median(ratios):.2f}; {half / 1e3:.0f} KB for 100, {whole / 1e3:.0f} KB for 200"
+    sizes = f"{half / 1e3:.0f} KB for 100, {whole / 1e3:.0f} KB for 200"
+    return f"last 20 / first 20: {statistics.median(ratios):.2f}; {sizes}"
 
 
 def frame(kernel):

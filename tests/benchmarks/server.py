@@ -127,7 +127,8 @@ class Handler(BaseHTTPRequestHandler):
         model = MODEL.search(body)
         reply = model and replies(self.path.rpartition("/")[2], model[1].decode()).get(body.count(MARK.encode()))
         if not reply or not re.search(rb'"stream": ?true', body):
-            return self.send_error(400, "off script")
+            self.send_error(400, "off script")
+            return
         stats.update(requests=1, connections=int(not self.counted), bytes=len(body))
         self.counted = True
         self.wfile.write(reply)
