@@ -1,0 +1,104 @@
+"""The tutorials, run in real kernels and as they are committed."""
+
+import json
+import re
+from contextlib import closing
+
+import nbformat
+import pytest
+from kernel import Kernel
+from tutorials import TUTORIALS, play
+
+each_tutorial = pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+SCRIPT = "a script, not a real model"
+
+# By notebook and cell id: patterns that the cell's output must match.
+ANSWERS = {
+    "01-quickstart": {
+        "cell-10": [SCRIPT, r"It is \*\*21° celsius\*\* in \*\*Lisbon"],
+        "cell-14": ["Paris.*Lisbon.*edited"],
+    },
+    "02-analyst": {
+        "ask-sql": [SCRIPT, r"\n\*\*Paris\*\* is 400 short of its target\.\n"],
+        "edit": ["Allowed:\n.*\nFROM orders WHERE status = 'paid'"],
+        "ask-chart": [r'chart\(revenue=.*"Paris": ?800.* done', '<img [^>]*src="data:image/png', "Grey is"],
+        "ask-customer": [r"\*\*C1\*\*, who has paid 1150. Email: hidden"],
+        "calls": ["run_sql +edited +person +ok", "best_customer +approved +policy +replaced"],
+    },
+    "03-side-effects": {
+        "ask-three": [SCRIPT, "- Refunded 15 euros for A1.\n- Refunded 60 euros for A2.\n- Denied"],
+        "ask-repeat": [r"amount=15\) reused"],
+        "crash": ["Exit code: 9", r"\('A4', 12\)"],
+        "ask-again": [r"amount=12\) done"],
+        "bank": [re.escape("[('A1', 15), ('A2', 60), ('A4', 12)]")],
+    },
+    "04-costs": {
+        "ask": [SCRIPT, "ends at `ERROR disk full`", "5 iterations"],
+        "plot": ["image/png"],
+        "budget": ["would pass max_cost", "3 iterations"],
+        "resume": ["ends at `ERROR disk full`", "2 iterations"],
+        "cache": [r"save up to \$0\.00[1-9]"],
+        "replay-cost": [r"First: .*\$0\.00[1-9]", r"Second: .*\$0\.00 \(replayed\)"],
+    },
+    "05-providers": {
+        "chat": ["POST https://api.openai.com/v1/chat/completions", "'role': 'tool'", "Canned: .*Москва.*18"],
+        "messages": ["POST https://api.anthropic.com/v1/messages", "'tool_result'", "Canned: .*Москва.*18"],
+        "responses": ["POST https://api.openai.com/v1/responses", "'function_call_output'", "Canned: .*Москва.*18"],
+        "getapi": ["POST https://api.getapi.ru/v1/chat/", "'max_tokens': 256", "Какая погода в Москве", "Canned: .*18"],
+        "rawrter": ["POST https://api.rawrter.com/v1/chat/", r"'enum': \['celsius', 'fahrenheit'\]", "Canned: .*18"],
+    },
+    "06-mcp-and-map": {
+        "connect": [r"order_status\(order\): ask"],
+        "ask": [SCRIPT, r"The shop says: \*\*lost"],
+        "map": ["101 .* lost +resend", "102 .* in transit +wait", "103 .*'text' is missing"],
+        "again": ["103 .* delivered +ask a person"],
+        "sources": ["replayed +4", "scripted +1"],
+    },
+}
+
+
+def shown(cell):
+    bundles = [output.get("data") or {"text": output.text} for output in cell.outputs]
+    return "\n".join(f"{kind}\n{value}" for bundle in bundles for kind, value in bundle.items())
+
+
+def check(notebook, answers):
+    cells = {cell.id: cell for cell in notebook.cells}
+    for id_, patterns in answers.items():
+        for pattern in patterns:
+            assert re.search(pattern, shown(cells[id_])), f"cell {id_}"
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert [output for output in outputs if output.get("name") == "stderr"] == []
+    assert not re.search(r"c1@example|not-a-key|widget-view|/tmp/|/home/|site-packages", json.dumps(outputs))
+
+
+@each_tutorial
+def test_run_all_gives_the_answers_twice_in_one_kernel_and_leaves_no_files(path, tmp_path):
+    with closing(Kernel(tmp_path)) as kernel:
+        for _ in range(2):
+            check(play(kernel, path), ANSWERS[path.stem])
+    default_journal = {".nbtools"} if path.stem == "01-quickstart" else set()
+    assert {file.name for file in tmp_path.iterdir()} == {"ipython", *default_journal}
+
+
+@each_tutorial
+def test_the_committed_outputs_show_the_answers_and_are_small(path):
+    notebook = nbformat.read(path, 4)
+    nbformat.validate(notebook)
+    check(notebook, ANSWERS[path.stem])
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert "widgets" not in notebook.metadata and path.stat().st_size < 120_000
+
+
+@each_tutorial
+def test_links_lead_to_files(path):
+    text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\(([^)#]+)", text)
+    assert links and [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_analyst_follows_a_reader_who_edits_nothing(tmp_path):
+    path, reader = TUTORIALS[1], {"ask-sql": ("Approve", None), "ask-customer": ("Withhold", None)}
+    with closing(Kernel(tmp_path)) as kernel:
+        check(play(kernel, path, reader), {"ask-sql": ["Every city met its target"], "calls": ["withheld"]})
