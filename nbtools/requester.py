@@ -7,8 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-
-import httpx
+from typing import TYPE_CHECKING
 
 from .context import Context
 from .errors import ProviderError, StorageError
@@ -26,6 +25,9 @@ from .tools import output
 from .usage.budget import Budget
 from .usage.ledger import Weights, weigh
 from .usage.rows import Tokens, Usage
+
+if TYPE_CHECKING:
+    import httpx
 
 MAX_WAIT = 120  # seconds; a longer Retry-After is left to the person
 
@@ -54,7 +56,7 @@ class Requester:
         self._told_live = not (context.replay and context.replay.replies)
 
     @cached_property
-    def _client(self) -> httpx.Client:
+    def _client(self) -> "httpx.Client":
         if isinstance(self._settings.model, ScriptedModel):
             return self._settings.model.client
         return self._settings.http_client or self._transport.client(self._endpoint.url)

@@ -12,14 +12,17 @@ from itertools import chain
 from typing import Any, cast
 from urllib.request import getproxies
 
-import httpx
-from httpx_sse import EventSource
-
 from ..errors import NbtoolsError, ProviderError, SettingError
+from ..imports import import_sparing
 from ..messages import Message
 from .endpoint import Endpoint
 from .failures import broken, failure
 from .wire import Reader
+
+import_sparing("httpx", "httpx._main", "main")  # its command line loads rich and click
+
+import httpx  # noqa: E402
+from httpx_sse import EventSource  # noqa: E402
 
 MAX_EVENT = 32_000_000  # characters in one event, or in a reply that is not streamed
 MAX_STREAM = 256_000_000

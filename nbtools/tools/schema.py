@@ -1,34 +1,19 @@
 """Checks a call's arguments against a tool's full JSON schema."""
 
-import importlib.util
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import date, datetime, time
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
-from types import ModuleType, SimpleNamespace
 from typing import Any, cast
 
 from ..errors import ToolDefinitionError
+from ..imports import import_sparing
 from ..text import Json, dumps, parse, shorten
 
-
-def _import_jsonschema() -> None:
-    """Beside JupyterLab, jsonschema spends over a second on a grammar for IRIs. Put that off until it is used."""
-    name = "rfc3987_syntax"
-    if name not in sys.modules and importlib.util.find_spec(name):
-        later = SimpleNamespace(is_valid_syntax=lambda *a: importlib.import_module(name).is_valid_syntax(*a))
-        sys.modules[name] = cast(ModuleType, later)
-        try:
-            importlib.import_module("jsonschema")
-        finally:
-            del sys.modules[name]
-
-
-_import_jsonschema()
+import_sparing("jsonschema", "rfc3987_syntax", "is_valid_syntax")  # beside JupyterLab, that takes over a second
 
 import jsonschema  # noqa: E402
 import referencing.exceptions  # noqa: E402
