@@ -95,6 +95,8 @@ class Gate:
             return None
         if earlier is None or decision.again:
             step.operation = journal.begin(step.tool, step.call(), earlier)
+            if earlier and step.operation:
+                self.context.emit(Notice(f"{step.tool.name} was told to run again. {earlier}"))
             return True if step.operation else None
         if earlier.result is None:
             raise ApprovalRequired(

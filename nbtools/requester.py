@@ -85,7 +85,7 @@ class Requester:
 
     def _go_live(self, run: Run) -> None:
         assert self.context.replay
-        why = "a tool's result differs from the recording" if run.replayed else "this request is not recorded"
+        why = "a tool's result differs from the recording" if run.replayed else "this request is not in the recording"
         if self._settings.strict_replay:
             raise StorageError(f"{self.context.replay.path}: {why}, and strict_replay forbids going live.")
         if not self._told_live:

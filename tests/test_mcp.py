@@ -90,7 +90,8 @@ def test_a_timeout_and_a_dead_server_give_error_results(transport):
 def test_the_magic_reads_every_page_and_gives_each_tool_a_name_of_its_own(shell):
     shell.run("%%tool\ndef price(): return 'mine'")
     with pytest.warns(UserWarning, match="left out. broken cannot be a tool"):
-        shell.run(f"%tools mcp {shlex.join(ODD)}")
+        shell.push({"command": ODD})
+        shell.run("%tools mcp {{command}}")
     tools = shell.run("%chat").tools
     assert [tool.name for tool in tools[:5]] == ["price", "odd_price", "files_read", "odd_files_read", "_3d"]
     assert {tool.approve for tool in tools} == {"ask"}

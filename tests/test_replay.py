@@ -124,7 +124,7 @@ def test_a_different_result_goes_live_from_there_and_says_so(book, server, capsy
 )
 def test_a_request_matches_only_if_all_that_shapes_the_answer_does(book, change):
     book.run(Approve())
-    with pytest.raises(StorageError, match="not recorded"):
+    with pytest.raises(StorageError, match="not in the recording"):
         book.run(strict_replay=True, **change)
 
 

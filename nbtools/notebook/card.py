@@ -134,8 +134,9 @@ class ReviewCard(Card):
         assert question.result
         parts, result = self.parts, question.result
         self.shown = visible(result.text)
-        self.text = parts.editor(w.Textarea, self.touch, "nbt-input", value=self.shown, rows=rows_for(self.shown))
-        hint = f"{len(result.text):,} characters. Edit the text to send that instead"
+        traits = {"description": "result", "value": self.shown, "rows": rows_for(self.shown)}
+        self.text = parts.editor(w.Textarea, self.touch, "nbt-input", **traits)
+        hint = f"The tool gave {len(result.text):,} characters. Edit the text to send that instead"
         hint += ", without the images." if result.images else "."
         printed = html.fold("What it printed", html.pre(question.printed), open=True) if question.printed else ""
         self.stop.add_class("nbt-right")

@@ -100,6 +100,7 @@ class NbtoolsMagics(Magics):
         %tools revoke NAME         Undo Always allow.
         %tools mcp COMMAND_OR_URL [options] [--prefix TEXT] [--env VAR,VAR] [--timeout SECONDS]
                                    Add an MCP server's tools. A command gets only the variables named in --env.
+                                   {{variable}} may hold the URL, or the command as text or a list of words.
         """
         return self.toolbox.command(line)
 
@@ -122,8 +123,8 @@ class NbtoolsMagics(Magics):
         if line.strip():
             self._choose(options)
             interactive = not find_front(False).cannot_ask
-            if chat.endpoint.lacks_key and interactive and chat.replay is None:
-                where = f"{chat.endpoint.provider} (or set {chat.endpoint.preset.key_env})"
+            if chat.endpoint.lacks_key and interactive:
+                where = f"{chat.endpoint.provider} (or set {chat.endpoint.preset.key_env}; Enter skips)"
                 chat.api_key = getpass(f"API key for {where}: ").strip() or None
         notes = " (a script, not a real model)" * (chat.model is not None and not isinstance(chat.model, str))
         notes += ", at your own prices" * bool(chat.prices)

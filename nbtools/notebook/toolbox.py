@@ -12,7 +12,7 @@ from ..text import pretty, shorten
 from ..tools.mcp import McpServer
 from ..tools.tool import Tool, flatten, tool
 from . import cells
-from .lines import MCP_OPTIONS, TOOL_OPTIONS, split_options
+from .lines import MCP_OPTIONS, TOOL_OPTIONS, braced, split_options, variable
 
 
 class Toolbox:
@@ -84,7 +84,8 @@ class Toolbox:
         earlier = self._servers.get(address)
         replaced = list(earlier or ())
         taken = [name for name, held in self.tools.items() if held not in replaced]
-        server = McpServer(address, env={name: os.environ[name] for name in names}, taken=taken, **options)
+        command = variable(name, self._shell.user_ns) if (name := braced(address)) else address
+        server = McpServer(command, env={name: os.environ[name] for name in names}, taken=taken, **options)
         self._servers[address] = server
         self._add(list(server), replaced)
         if earlier is not None:

@@ -14,7 +14,6 @@ from .wire import CHOICES, Draft, Reader, Writer, join, number, reported_cost, s
 IMAGES_FOLLOW = "The images in the tool results above, in order:"
 _KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
 _STREAMED = ("reasoning_content", "reasoning", "reasoning_text")  # these arrive in pieces
-_BARE = {"index", "function"}  # the fields of nearly every fragment
 _ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
@@ -129,7 +128,7 @@ class ChatReader(Reader):
                 self.add_text(value) if isinstance(value, str) else self._parts(value)
             elif name == "tool_calls":
                 for fragment in value:
-                    self._fragment(self._draft(fragment), fragment)
+                    self._streamed_fragment(fragment)
             elif name == "refusal" and value:
                 self.refused = True
                 self.add_text(value)
@@ -166,6 +165,15 @@ class ChatReader(Reader):
             last.setdefault(words, []).append(detail[words])
         return string(detail.get(words))
 
+    def _streamed_fragment(self, fragment: Json) -> None:
+        function = fragment.get("function") or {}
+        call = self._open.get(fragment.get("index"))
+        if call and len(fragment) == 2 and "index" in fragment and len(function) == 1 and "arguments" in function:
+            self._open[None] = call  # nearly all are just more arguments
+            self.add_arguments(call, function["arguments"])
+        else:
+            self._fragment(self._draft(fragment), fragment)
+
     def _draft(self, fragment: Json) -> Draft:
         """The call that a fragment belongs to: a new id opens one, whatever the index says."""
         index, id_ = fragment.get("index"), fragment.get("id")
@@ -189,8 +197,7 @@ class ChatReader(Reader):
         call.id = call.id or string(fragment.get("id"))
         if (name := function.get("name")) and name != call.name:
             call.name += name
-        if fragment.keys() != _BARE:
-            call.extra |= {name: value for name, value in fragment.items() if value and _KEPT.search(name)}
+        call.extra |= {name: value for name, value in fragment.items() if value and _KEPT.search(name)}
         self.add_arguments(call, function.get("arguments"))
 
     def native(self, calls: Sequence[Proposal]) -> Any:

@@ -111,13 +111,13 @@ class _Body:
         # httpx unpacks each read whole. One layer of gzip grows it 1,000 times at most; other packings have no bound.
         if (packing := response.headers.get("content-encoding", "").lower()) not in ("", "identity", "gzip"):
             raise ProviderError(f"The reply is packed as {packing}, but only gzip was asked for.")
-        response.encoding = "utf-8-sig"
+        response.encoding = "utf-8"
         self.headers = {"content-type": "text/event-stream"}
         self.unread = 0  # characters since the last whole event
         self._rest = self._limited(response, reader)
         self.start = ""
         while len(self.start) < len("event:") and (chunk := next(self._rest, "")):
-            self.start = (self.start + chunk).lstrip()
+            self.start = (self.start + chunk).lstrip("\ufeff \t\r\n")
 
     def _limited(self, response: httpx.Response, reader: Reader) -> Iterator[str]:
         total = 0

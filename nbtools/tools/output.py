@@ -19,7 +19,8 @@ class Output:
         schema, self.wrapped = of_output(kind)
         self.tool = Tool(dict, schema=schema, name=NAME, description="Give your final answer.", source="")
         # A pydantic model's fields may go by aliases in its schema.
-        self.fields = [] if self.wrapped else list(getattr(kind, "model_fields", None) or schema.full["properties"])
+        names = getattr(kind, "model_fields", None) or self.tool.definition["parameters"]["properties"]
+        self.fields = [] if self.wrapped else list(names)
 
     def read(self, arguments: Any) -> Any:
         """The value, or a ValueError that says what is wrong."""

@@ -23,6 +23,7 @@ from typing_extensions import TypedDict
 
 from ..errors import ToolDefinitionError
 from ..text import Json, dumps, parse, shorten
+from .portable import portable
 from .schema import InvalidArguments, Problem, Schema
 
 _UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError)
@@ -67,7 +68,8 @@ def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
 def of_output(kind: Any) -> tuple[Schema, bool]:
     """The schema of a typed answer, and whether it had to be wrapped as {"value": ...} to be an object."""
     try:
-        if "properties" in (schema := _schema(kind)).full:
+        schema = _schema(kind)
+        if "anyOf" not in schema.full and "oneOf" not in schema.full and portable(schema.full)["properties"]:
             return schema, False
         return _schema(_arguments({"value": kind})), True
     except _UNUSABLE:

@@ -27,7 +27,7 @@ def plot(rows: Sequence[Usage]) -> Figure:
     except ImportError:
         raise NbtoolsError("Plots need matplotlib: pip install matplotlib") from None
 
-    class Shown(Figure):
+    class UsagePlot(Figure):
         def _repr_png_(self) -> bytes:  # a notebook draws figures only once pyplot has been used
             self.savefig(buffer := io.BytesIO(), format="png")
             return buffer.getvalue()
@@ -35,7 +35,7 @@ def plot(rows: Sequence[Usage]) -> Figure:
     usage = usage_frame(rows)
     sent, read, written = (usage[f"{n}_tokens"].fillna(0).to_numpy(int) for n in ("input", "cache_read", "output"))
     cached, steps = np.minimum(read, sent), np.arange(1, len(usage) + 1)
-    figure = Shown(figsize=(8, 3.8), layout="constrained")
+    figure = UsagePlot(figsize=(8, 3.8), layout="constrained")
     tokens, bottom = figure.subplots(), np.zeros(len(usage))
     for (label, colour), height in zip(_COLOURS.items(), (cached, sent - cached, written), strict=True):
         if len(usage) <= 200:

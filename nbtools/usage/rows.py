@@ -123,6 +123,7 @@ class Total:
         if not self.amounts:
             return "cost unknown" if self.unpriced else "no cost yet"
         notes = sorted(self.sources & {"estimate", "replayed", "scripted", "local"})
+        notes += ["your prices"] * ("user" in self.sources)
         notes += [f"leaves out {count(self.unpriced, 'request')} of unknown cost"] * bool(self.unpriced)
         paid = {currency: amount for currency, amount in self.amounts.items() if amount} or self.amounts
         amounts = " + ".join(money(amount, currency) for currency, amount in paid.items())
@@ -130,7 +131,9 @@ class Total:
 
     def __str__(self) -> str:
         tokens = f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out"
-        if self.uncounted:
+        if self.uncounted and not (self.input_tokens or self.output_tokens):
+            tokens = "tokens unknown"
+        elif self.uncounted:
             tokens += f" (leaves out {count(self.uncounted, 'request')} with no counts)"
         return f"{count(self.iterations, 'iteration')} · {tokens} · {self.money}"
 
