@@ -21,6 +21,11 @@ def pretty(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
 
 
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value)
+
+
 def encode(value: Any) -> bytes:
     return dumps(value).encode(errors="replace")
 
@@ -50,7 +55,7 @@ def parse(text: str) -> Any:
         raise too_deep from None
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error}") from None
-    level = [value]
+    level = [value]  # level by level, so that depth cannot overflow the stack
     for _ in range(MAX_NESTING + 1):
         nested = [item for item in level if isinstance(item, dict | list)]
         if not nested:

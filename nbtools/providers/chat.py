@@ -9,7 +9,8 @@ from ..messages import Image, Message, Proposal
 from ..text import Json, encode, parse
 from ..usage.rows import Tokens
 from .failures import broken, failure
-from .wire import CHOICES, Draft, Reader, Writer, join, number, reported_cost, sendable, string
+from .values import join, number, string
+from .wire import CHOICES, Draft, Reader, Writer, sendable
 
 IMAGES_FOLLOW = "The images in the tool results above, in order:"
 _KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
@@ -38,20 +39,20 @@ class ChatWriter(Writer):
         return b"messages", [system, *self.encoded(messages)]
 
     def items(self, message: Message, previous: Message | None) -> list[Json]:
-        bridge = [] if self.endpoint.preset.user_after_tool else [_assistant("Noted.", [])]
+        preset = self.endpoint.preset
+        bridge = [] if preset.user_after_tool else [_assistant("Noted.", [])]
         opening = bridge if previous and previous.results else []
         if message.role == "user":
             return [*opening, _user(message.text, message.images)]
         if message.role == "assistant":
             if not (message.text or message.calls):
                 return opening
-            preset = self.endpoint.preset
             calls = [_call(call) | preset.foreign_call for call in message.calls]
             return [message.native or _assistant(message.text, calls) | preset.foreign_reply]
-        pairs = list(zip(message.calls, message.results, strict=True))
+        pairs = zip(message.calls, message.results, strict=True)
         items = [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in pairs]
         # A tool message cannot hold an image, so a user message follows with them.
-        if images := [image for _, result in pairs for image in result.images]:
+        if images := [image for result in message.results for image in result.images]:
             return [*items, *bridge, _user(IMAGES_FOLLOW, images)]
         return items
 
@@ -72,16 +73,16 @@ def _assistant(content: str | list[Json], calls: list[Json]) -> Json:
 class ChatReader(Reader):
     def __init__(self, listener: Callable[[Delta], None] | None) -> None:
         super().__init__(listener)
-        self._open: dict[object, Draft] = {}  # the latest call, by index and by (index, id)
-        self._kept: Json = {}
-        self._pieces: dict[str, list[str]] = {}
-        self._details: list[Json] = []
-        self._thinking: list[Json] = []
+        self._open: dict[object, Draft] = {}  # the latest call: by index, by (index, id), and of all under None
+        self._kept: Json = {}  # signatures and the like, which go back as they came
+        self._pieces: dict[str, list[str]] = {}  # of the fields in _STREAMED
+        self._details: list[Json] = []  # OpenRouter's reasoning blocks, with their words in pieces
+        self._thinking: Json = {}  # Mistral's latest thinking part
 
     def event(self, event: Json) -> None:
         if usage := event.get("usage") or (event.get("x_groq") and event["x_groq"].get("usage")):
             self.usage.update(usage)  # counts are running totals: the latest wins
-        if "cost" in event and event["cost"] is not None:
+        if event.get("cost") is not None:
             self.usage["cost"] = event["cost"]
         if "error" in event:
             self.check(event)
@@ -108,7 +109,7 @@ class ChatReader(Reader):
                 self._kept["reasoning_details"] = self._kept.get("reasoning_details", []) + details
 
     def done(self) -> None:
-        self.complete |= bool(self.size or self.calls)
+        self.complete = self.complete or bool(self.size or self.calls)
 
     def _finish(self, choice: Json) -> None:
         self.check(choice)
@@ -117,15 +118,18 @@ class ChatReader(Reader):
         # A gateway may call a cut-off reply finished, and keep the truth beside it.
         native = string(choice.get("native_finish_reason"))
         cut = native.lower().startswith("max_") or self.finish == "length"
-        self.finish, self.complete = "length" if cut else string(choice.get("finish_reason")), True
+        self.finish = "length" if cut else string(choice.get("finish_reason"))
+        self.complete = True
 
     def _delta(self, delta: Json) -> None:
         reasoning = ""
         for name, value in delta.items():
             if value is None:
                 continue
-            if name == "content":
-                self.add_text(value) if isinstance(value, str) else self._parts(value)
+            if name == "content" and isinstance(value, str):
+                self.add_text(value)
+            elif name == "content":
+                self._parts(value)
             elif name == "tool_calls":
                 for fragment in value:
                     self._streamed_fragment(fragment)
@@ -148,7 +152,7 @@ class ChatReader(Reader):
             if part.get("type") == "thinking":
                 thought = part["thinking"]
                 self.add_reasoning(thought if isinstance(thought, str) else "".join(t["text"] for t in thought))
-                self._thinking.append(part)
+                self._thinking = part
             else:
                 self.add_text(part.get("text"))
 
@@ -160,7 +164,8 @@ class ChatReader(Reader):
         if last and same and "data" not in detail and not last.get("signature"):
             last.update({name: value for name, value in detail.items() if value and name != words})
         else:
-            self._details.append(last := {n: v for n, v in detail.items() if n != words})
+            last = {name: value for name, value in detail.items() if name != words}
+            self._details.append(last)
         if isinstance(detail.get(words), str):
             last.setdefault(words, []).append(detail[words])
         return string(detail.get(words))
@@ -203,7 +208,7 @@ class ChatReader(Reader):
     def native(self, calls: Sequence[Proposal]) -> Any:
         content: str | list[Json] = join(self.text)
         if self._thinking:
-            thought = {**self._thinking[-1], "thinking": [{"type": "text", "text": join(self.reasoning)}]}
+            thought = {**self._thinking, "thinking": [{"type": "text", "text": join(self.reasoning)}]}
             content = [thought, *([{"type": "text", "text": content}] if content else [])]
         item = _assistant(content, [_call(call) | d.extra for call, d in zip(calls, self.calls, strict=True)])
         item |= {name: join(pieces) for name, pieces in self._pieces.items()}
@@ -214,7 +219,7 @@ class ChatReader(Reader):
             ]
         return item | self._kept
 
-    def tokens(self) -> Tokens:
+    def counts(self) -> Tokens:
         usage = self.usage
         sent, written = number(usage, "prompt_tokens"), number(usage, "completion_tokens")
         reasoning = number(usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
@@ -223,15 +228,10 @@ class ChatReader(Reader):
             hidden = (number(usage, "total_tokens") or 0) - sent - written
             if hidden > 0:
                 written, reasoning = written + hidden, reasoning or hidden
-        cached = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
-        return Tokens.of(
-            sent,
-            number(usage, "prompt_tokens_details.cached_tokens", *cached),
-            number(usage, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"),
-            written,
-            reasoning,
-            reported_cost(usage),
-        )
+        aliases = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+        cache_read = number(usage, "prompt_tokens_details.cached_tokens", *aliases)
+        cache_write = number(usage, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
+        return Tokens(sent, cache_read, cache_write, written, reasoning)
 
 
 def _starts_another(call: Draft, fragment: Json) -> bool:

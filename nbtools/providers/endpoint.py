@@ -85,8 +85,9 @@ def resolve(
         provider, preset = next((row for row in PRESETS.items() if row[1].url == root), (_host(root), CUSTOM))
         default_api = "chat"
     else:
-        provider, _, model = (part.strip() for part in model.partition("/"))
-        if (provider := provider.lower()) not in PRESETS or not model:
+        provider, _, model = model.partition("/")
+        provider, model = provider.strip().lower(), model.strip()
+        if provider not in PRESETS or not model:
             raise SettingError(
                 "Name the model as provider/name, such as openai/gpt-4.1-mini, or give a base_url "
                 f"(--base-url in %model). The providers are: {', '.join(PRESETS)}."
@@ -125,8 +126,10 @@ def _split(url: str, what: str = "The base URL") -> tuple[str, str | None, str]:
         usable = False
     if not usable or re.search(r"\s", root):
         raise SettingError(f"{what} must look like https://host/v1 or http://localhost:8080/v1.")
-    api = next((api for api, path in PATHS.items() if parts.path.endswith(path)), None)
-    return root.removesuffix(PATHS[api]) if api else root, api, query
+    for api, path in PATHS.items():
+        if parts.path.endswith(path):
+            return root.removesuffix(path), api, query
+    return root, None, query
 
 
 def _host(url: str) -> str:
@@ -134,6 +137,6 @@ def _host(url: str) -> str:
 
 
 def _header_value(what: str, value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[ -~]*", value := value.strip()):
+    if not isinstance(value, str) or not re.fullmatch("[ -~]*", value.strip()):
         raise SettingError(f"{what} must be one line of ASCII text. Copy it again, with nothing round it.")
-    return value
+    return value.strip()

@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from ..errors import ProviderError
-from ..text import dumps, shorten
+from ..text import as_text, shorten
 
 _NO_QUOTA = re.compile(r"insufficient.(quota|balance|credit|fund)|credit balance|billing.hard.limit", re.I)
 _TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long|maximum context|too many input", re.I)
@@ -30,18 +30,20 @@ def failure(body: Any, status: int | None = None, headers: Mapping[str, str] | N
             body = json.loads(body)
     if isinstance(body, list) and body:
         body = body[0]
-    said = shorten(body if isinstance(body, str) else dumps(body), 4000)
+    said = shorten(as_text(body), 4000)
     words = _words(body) or "The reply was empty."
-    if is_page := bool(re.match(r"\s*<(!doctype|html|head|body|\?xml)", words, re.I)):
+    is_page = re.match(r"\s*<(!doctype|html|head|body|\?xml)", words, re.I)
+    if is_page:
         page = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", words[:20000])
         words = "An HTML page came in place of a reply: " + " ".join(page.split())
     code = status or _inner_status(body)
+    passing = (code in (408, 429) or code >= 500) if code else _PASSING.search(said)
     error = ProviderError(words, code, lasting=code in (401, 402, 404))
     if code == 402 or _NO_QUOTA.search(said):
         error.hint, error.lasting = "The account has no credit left. Check its billing.", True
     elif code != 429 and _TOO_LONG.search(said):
         error.hint = "The conversation is too long. Use %chat undo or %chat reset, or lower max_result_chars."
-    elif code in (408, 429) or (code >= 500 if code else _PASSING.search(said)):
+    elif passing:
         error.retryable, error.retry_after = True, _retry_after(headers or {})
         error.hint = _HINTS[429]
     elif is_page or (code and 300 <= code < 400):
@@ -57,11 +59,12 @@ def broken(reason: str) -> ProviderError:
 
 def _words(body: Any) -> str:
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
-        if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("raw"), str):
-            return f"{inner}: {metadata['raw']}"  # a gateway's summary, then what its provider said
+        match body:
+            case {"metadata": {"raw": str(raw)}}:  # a gateway's summary, then what its provider said
+                return f"{inner}: {raw}"
         # Some gateways put a bare code in `error`, and the sentence in `message`.
         body = body["message"] if isinstance(inner, str) and body.get("message") else inner
-    return body.strip() if isinstance(body, str) else dumps(body)
+    return as_text(body).strip()
 
 
 def _inner_status(body: Any) -> int | None:
@@ -72,7 +75,8 @@ def _inner_status(body: Any) -> int | None:
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9.]*[0-9]", value := headers.get(name, "").strip()) and value.count(".") < 2:
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"([0-9]*\.)?[0-9]+", value):
             return float(value) * unit
     try:
         return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())

@@ -9,7 +9,8 @@ from ..messages import Image, Message, Proposal
 from ..text import Json, encode
 from ..usage.rows import Tokens
 from .failures import failure
-from .wire import Draft, Reader, Writer, join, number, reported_cost, sendable, string
+from .values import join, number, string
+from .wire import Draft, Reader, Writer, sendable
 
 DEFAULT_MAX_TOKENS = 8192  # the format insists on a limit
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
@@ -24,7 +25,8 @@ class MessagesWriter(Writer):
         system: list[Json] = [{"type": "text", "text": self.system}] if self.system else []
         if self._caching and (fixed := system or tools):
             fixed[-1] |= _BREAKPOINT
-        limit = self.max_tokens or DEFAULT_MAX_TOKENS + (number(dict(self.params), "thinking.budget_tokens") or 0)
+        thinking = number(dict(self.params), "thinking.budget_tokens") or 0  # it comes out of the same limit
+        limit = self.max_tokens or DEFAULT_MAX_TOKENS + thinking
         return {"max_tokens": limit, "tools": tools or None, "system": system or None}
 
     @property
@@ -38,8 +40,8 @@ class MessagesWriter(Writer):
         parts = self.encoded(messages)
         # The end of this request is written to the cache. The end of the last one is marked too,
         # since the provider looks back only twenty blocks for it.
-        for position in (len(messages) - 3, len(messages) - 1) if self._caching else ():
-            if position >= 0 and messages[position].role != "assistant":
+        for position in (len(messages) - 3, len(messages) - 1):
+            if self._caching and position >= 0 and messages[position].role != "assistant":
                 (item,) = self.items_at(messages, position)
                 item["content"][-1] |= _BREAKPOINT
                 parts[position] = encode(item)
@@ -127,7 +129,8 @@ class MessagesReader(Reader):
         if kind == "text":
             self.add_text(delta["text"])
         elif call and kind == "input_json":
-            return self.add_arguments(call, delta["partial_json"])
+            self.add_arguments(call, delta["partial_json"])
+            return
         elif kind == "thinking":
             self.add_reasoning(delta["thinking"])
         elif kind == "citations":
@@ -135,7 +138,6 @@ class MessagesReader(Reader):
         name = "partial_json" if kind == "input_json" else kind
         if name in delta:
             pieces.setdefault(name, [block.get(name) or ""]).append(delta[name])
-        return None
 
     def native(self, calls: Sequence[Proposal]) -> Any:
         blocks, remaining = [], iter(calls)
@@ -149,15 +151,10 @@ class MessagesReader(Reader):
                 blocks.append(block)
         return blocks
 
-    def tokens(self) -> Tokens:
+    def counts(self) -> Tokens:
         usage = self.usage
         fresh = number(usage, "input_tokens")
         read, written = number(usage, "cache_read_input_tokens"), number(usage, "cache_creation_input_tokens")
-        return Tokens.of(
-            None if fresh is None else fresh + (read or 0) + (written or 0),
-            read,
-            written,
-            number(usage, "output_tokens"),
-            number(usage, "output_tokens_details.thinking_tokens"),
-            reported_cost(usage),
-        )
+        sent = None if fresh is None else fresh + (read or 0) + (written or 0)
+        thinking = number(usage, "output_tokens_details.thinking_tokens")
+        return Tokens(sent, read, written, number(usage, "output_tokens"), thinking)

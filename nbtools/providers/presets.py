@@ -11,7 +11,7 @@ class Preset:
     key_env: str = ""  # none for a server on this machine, which costs nothing
     price_list: str = ""  # its id in genai-prices; without one, a list price is an estimate
     api: str = "chat"
-    url_env: str = ""
+    url_env: str = ""  # the variable that moves it, as in its maker's own SDK
     max_tokens_field: str = "max_tokens"
     bearer: bool = True  # whether the key is a bearer token in the Messages format too
     stream_options: bool = True

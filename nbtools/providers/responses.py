@@ -5,10 +5,11 @@ from typing import Any
 
 from ..events import Delta
 from ..messages import Image, Message, Proposal
-from ..text import Json, dumps
+from ..text import Json, as_text
 from ..usage.rows import Tokens
 from .failures import broken, failure
-from .wire import CHOICES, Draft, Reader, Writer, number, reported_cost, sendable, string
+from .values import number, string
+from .wire import CHOICES, Draft, Reader, Writer, sendable
 
 
 class ResponsesWriter(Writer):
@@ -84,20 +85,26 @@ class ResponsesReader(Reader):
             raise broken(f"The provider left the reply unfinished: {reply['status']}.")
         if "output" not in reply and not self._items:
             raise failure(reply)
-        if len(output := reply.get("output") or []) >= len(self._items):
+        output = reply.get("output") or []
+        if len(output) >= len(self._items):  # some gateways leave the streamed items out of the closing event
             self._items = output
         if reply.get("status") == "incomplete":
             reason = (reply.get("incomplete_details") or {}).get("reason")
             self.finish = "content_filter" if reason == "content_filter" else "length"
+        self._read_items()
+        self.complete = True
+
+    def _read_items(self) -> None:
+        """Put what the finished items say in place of the deltas."""
         texts, thoughts, self.calls = [], [], []
         for item in self._items:
             parts = item.get("content") or []
             if item["type"] == "function_call":
-                call, arguments = self.open_call(), item.get("arguments") or ""
+                call = self.open_call()
                 call.id, call.name = string(item.get("call_id")), string(item.get("name"))
                 if item.get("status") == "incomplete":
                     self.finish = self.finish or "length"
-                call.fragments = [arguments if isinstance(arguments, str) else dumps(arguments)]
+                call.fragments = [as_text(item.get("arguments") or "")]
             elif item["type"] == "reasoning":
                 thoughts += [part["text"] for part in item.get("summary") or parts]
             elif item["type"] == "message":
@@ -107,8 +114,9 @@ class ResponsesReader(Reader):
             raise broken("The stream began a call and never finished it.")
         if not self.text:
             self.add_text("".join(texts))
-        self.text, self.reasoning = (texts or self.text, ["\n\n".join(thoughts)] if thoughts else self.reasoning)
-        self.complete = True
+        self.text = texts or self.text
+        if thoughts:
+            self.reasoning = ["\n\n".join(thoughts)]
 
     def native(self, calls: Sequence[Proposal]) -> Any:
         remaining = iter(calls)
@@ -118,18 +126,21 @@ class ResponsesReader(Reader):
         # Reasoning that is only an id cannot be found again, and other items' ids point at it.
         kept = [item for item in items if item["type"] != "reasoning" or _has_body(item)]
         if len(kept) < len(items):
-            return [i if i["type"] == "reasoning" else {k: v for k, v in i.items() if k != "id"} for i in kept]
+            return [item if item["type"] == "reasoning" else _without_id(item) for item in kept]
         return kept
 
-    def tokens(self) -> Tokens:
-        return Tokens.of(
-            number(self.usage, "input_tokens"),
-            number(self.usage, "input_tokens_details.cached_tokens"),
-            number(self.usage, "input_tokens_details.cache_write_tokens"),
-            number(self.usage, "output_tokens"),
-            number(self.usage, "output_tokens_details.reasoning_tokens"),
-            reported_cost(self.usage),
+    def counts(self) -> Tokens:
+        return Tokens(
+            input=number(self.usage, "input_tokens"),
+            cache_read=number(self.usage, "input_tokens_details.cached_tokens"),
+            cache_write=number(self.usage, "input_tokens_details.cache_write_tokens"),
+            output=number(self.usage, "output_tokens"),
+            reasoning=number(self.usage, "output_tokens_details.reasoning_tokens"),
         )
+
+
+def _without_id(item: Json) -> Json:
+    return {name: value for name, value in item.items() if name != "id"}
 
 
 def _has_body(reasoning: Json) -> bool:

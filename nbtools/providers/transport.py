@@ -64,6 +64,7 @@ class Transport:
                 stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
     def _trace(self, step: str, info: dict[str, Any]) -> None:
+        """Note each new connection, for `hang_up`."""
         if step.endswith(("connect_tcp.complete", "start_tls.complete")):
             self._streams.add(info["return_value"])
 
@@ -109,13 +110,14 @@ class _Body:
 
     def __init__(self, response: httpx.Response, reader: Reader) -> None:
         # httpx unpacks each read whole. One layer of gzip grows it 1,000 times at most; other packings have no bound.
-        if (packing := response.headers.get("content-encoding", "").lower()) not in ("", "identity", "gzip"):
+        packing = response.headers.get("content-encoding", "").lower()
+        if packing not in ("", "identity", "gzip"):
             raise ProviderError(f"The reply is packed as {packing}, but only gzip was asked for.")
         response.encoding = "utf-8"
         self.headers = {"content-type": "text/event-stream"}
         self.unread = 0  # characters since the last whole event
         self._rest = self._limited(response, reader)
-        self.start = ""
+        self.start = ""  # enough to tell a stream from JSON
         while len(self.start) < len("event:") and (chunk := next(self._rest, "")):
             self.start = (self.start + chunk).lstrip("\ufeff \t\r\n")
 

@@ -3,7 +3,6 @@
 Neither knows about HTTP.
 """
 
-import math
 import re
 import time
 from abc import ABC, abstractmethod
@@ -14,10 +13,11 @@ from typing import Any
 from ..errors import ProviderError, SettingError
 from ..events import ArgumentsDelta, Delta, ReasoningDelta, TextDelta
 from ..messages import Message, Proposal
-from ..text import MAX_NESTING, Json, digest, dumps, encode, parse, shorten
+from ..text import Json, digest, dumps, encode, parse, shorten
 from ..usage.rows import Tokens
 from .endpoint import Endpoint
 from .failures import failure
+from .values import check_plain, join, reported_cost
 
 MAX_REPLY = 16_000_000  # characters of text, reasoning and arguments in one reply
 MAX_CALLS = 10_000
@@ -59,7 +59,8 @@ class Writer(ABC):
         for name, value in fields.items():
             held = self._fields.get(name)
             self._fields[name] = held + value if isinstance(held, list) and isinstance(value, list) else value
-        self._head = encode({name: value for name, value in self._fields.items() if value is not None})[:-1]
+        sent = {name: value for name, value in self._fields.items() if value is not None}
+        self._head = encode(sent).removesuffix(b"}")  # left open for the conversation
 
     def optional(self) -> dict[str, str]:
         """The entries of `_OPTIONAL` that the next request will carry."""
@@ -88,6 +89,7 @@ class Writer(ABC):
         return b'%s,"%s":[%s]%s}' % (self._head, name, b",".join(filter(None, items)), tail)
 
     def encoded(self, messages: Sequence[Message]) -> list[bytes]:
+        """Each message's items, as JSON without the brackets of a list."""
         parts, origin = [], self.endpoint.origin
         for position, message in enumerate(messages):
             if (part := message.encoded.get((origin, position))) is None:
@@ -96,9 +98,10 @@ class Writer(ABC):
         return parts
 
     def items_at(self, messages: Sequence[Message], position: int) -> list[Json]:
+        """Signatures and call ids mean something only to the provider that made them, so others get none."""
         message = messages[position]
         if message.origin != self.endpoint.origin:
-            reply = position - (message.role == "tool")
+            reply = position - 1 if message.role == "tool" else position
             calls = (replace(call, id=new_id(reply, index)) for index, call in enumerate(message.calls))
             message = replace(message, calls=tuple(calls), native=None)
         return self.items(message, messages[position - 1] if position else None)
@@ -148,8 +151,8 @@ class Reader(ABC):
     def whole(self, reply: Json) -> None: ...
 
     @abstractmethod
-    def tokens(self) -> Tokens:
-        """The counts so far, in our terms."""
+    def counts(self) -> Tokens:
+        """The counts that `usage` holds, in our terms."""
 
     @abstractmethod
     def native(self, calls: Sequence[Proposal]) -> Any:
@@ -158,6 +161,13 @@ class Reader(ABC):
     def done(self) -> None:
         """The stream's closing `[DONE]`, which ends a reply only in Chat Completions."""
         return
+
+    def tokens(self) -> Tokens:
+        """What is used so far. A part that the provider does not name, of a whole that it counts, is 0."""
+        used = replace(self.counts(), reported_cost=reported_cost(self.usage))
+        if used.input is not None:
+            used = replace(used, cache_read=used.cache_read or 0, cache_write=used.cache_write or 0)
+        return used if used.output is None else replace(used, reasoning=used.reasoning or 0)
 
     def check(self, event: Json) -> None:
         if event.get("error") or event.get("type") == "error":
@@ -203,16 +213,14 @@ class Reader(ABC):
         finish = _FINISH.get(self.finish.lower(), "refusal" if self.refused else "")
         calls: dict[str, Proposal] = {}
         for draft in self.calls:
-            id_ = (
-                draft.id
-                if draft.id and draft.id.isprintable() and draft.id not in calls
-                else new_id(position, draft.index)
-            )
+            usable = draft.id and draft.id.isprintable() and draft.id not in calls
+            id_ = draft.id if usable else new_id(position, draft.index)
             # A server may have patched up the last call's JSON, so parsing it proves nothing.
             cut = bool(finish) and draft is self.calls[-1]
             calls[id_] = Proposal(id_, join([draft.name]) or "unnamed", *_arguments(join(draft.fragments), cut))
         proposals = tuple(calls.values())
-        _check_plain(native := self.native(proposals))
+        native = self.native(proposals)
+        check_plain(native)
         return Message(
             "assistant",
             join(self.text),
@@ -221,15 +229,6 @@ class Reader(ABC):
             finish_reason=finish or ("tool_calls" if calls else "stop"),
             native=native,
         )
-
-
-def _check_plain(value: Any, depth: int = 0) -> None:
-    """A reply goes back in every later request, so one that cannot be written as JSON would spoil them all."""
-    if depth > 2 * MAX_NESTING or (isinstance(value, float) and not math.isfinite(value)):
-        raise ValueError("it is nested too deeply, or holds a number that is not finite")
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            _check_plain(child, depth + 1)
 
 
 def _arguments(text: str, cut: bool) -> tuple[str, str]:
@@ -244,41 +243,3 @@ def _arguments(text: str, cut: bool) -> tuple[str, str]:
     except ValueError as error:
         return "{}", f"The arguments are {error}. They began: {shorten(text, 200)}"
     return text, ""
-
-
-def join(parts: list[str]) -> str:
-    """Join deltas, which may have been cut between the halves of a surrogate pair."""
-    text = "".join(parts)
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def string(value: object) -> str:
-    if value is not None and not isinstance(value, str):
-        raise TypeError("text was expected")
-    return value or ""
-
-
-def number(usage: Json, *paths: str) -> int | None:
-    """The largest count under any of these dotted names; gateways often fill one and leave the rest 0."""
-    found = []
-    for path in paths:
-        value: Any = usage
-        for name in path.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        if type(value) in (int, float) and 0 <= value < 2**53:
-            found.append(int(value))
-    return max(found, default=None)
-
-
-def reported_cost(usage: Json) -> float | None:
-    """What the gateway says that it charged, in US dollars."""
-    cost = usage.get("cost")
-    if isinstance(cost, dict):
-        cost = cost.get("usd", cost.get("total_cost"))
-    if (ticks := number(usage, "cost_in_usd_ticks")) is not None:
-        cost = ticks / 1e10
-    details = usage.get("cost_details")
-    # With the user's own provider key, a gateway's `cost` is only its fee.
-    upstream = details.get("upstream_inference_cost") if usage.get("is_byok") and isinstance(details, dict) else None
-    parts: list[Any] = [cost, upstream or 0]
-    return sum(parts) if all(type(part) in (int, float) and 0 <= part < 1e9 for part in parts) else None

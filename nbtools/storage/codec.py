@@ -12,6 +12,7 @@ from ..errors import StorageError
 from ..text import redact
 
 T = TypeVar("T")
+# Fields that hold a provider's or a tool's own JSON, where any number is in range.
 _ANY_JSON = ("native", "proposed", "arguments", "result")
 
 
@@ -19,8 +20,12 @@ def _plain(value: Any) -> Any:
     """Fields that hold their default are left out, to keep files readable."""
     if isinstance(value, datetime):
         return value.isoformat()
-    pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return {f.name: held for f, held in pairs if type(held) is not type(f.default) or held != f.default}
+    changed = {}
+    for field in dataclasses.fields(value):
+        held = getattr(value, field.name)
+        if type(held) is not type(field.default) or held != field.default:  # types too, since 0 == 0.0
+            changed[field.name] = held
+    return changed
 
 
 def dump(value: Any, secrets: Iterable[str] = ()) -> str:

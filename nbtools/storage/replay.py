@@ -55,13 +55,16 @@ class Replay:
         self.calls: dict[tuple[str, int], RecordedCall] = {}
         self._seen = self._stamp()
         self._headed = False
-        for number, line in enumerate(codec.text_of(path).split("\n") if self._seen else (), 1):
+        text = codec.text_of(path) if self._seen else ""
+        for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 self._load(line, number)
 
     def _stamp(self) -> tuple[int, int] | None:
-        stat = self.path.stat() if os.path.exists(self.path) else None
-        return stat and (stat.st_size, stat.st_mtime_ns)
+        if not os.path.exists(self.path):
+            return None
+        stat = self.path.stat()
+        return stat.st_size, stat.st_mtime_ns
 
     @property
     def stale(self) -> bool:
@@ -91,7 +94,7 @@ class Replay:
     def record(self, entry: RecordedReply | RecordedCall, secrets: list[str]) -> None:
         if isinstance(entry, RecordedCall) and self.calls.get((entry.request, entry.index)) == entry:
             return
-        text, fresh = codec.dump(entry, secrets) + "\n", not self.stale
+        text, was_stale = codec.dump(entry, secrets) + "\n", self.stale
         with self._appending() as file:
             size = file.tell()
             if not (size and self._headed):
@@ -102,7 +105,7 @@ class Replay:
             file.write(text.encode())
         self._keep(entry)
         self._headed = True
-        self._seen = self._stamp() if fresh else (-1, -1)
+        self._seen = (-1, -1) if was_stale else self._stamp()  # our write must not hide another's
 
     def check_writable(self) -> None:
         """Called before a request is paid for."""

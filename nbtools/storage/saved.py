@@ -41,11 +41,13 @@ def write(path: Path, saved: Saved, secrets: list[str]) -> None:
             read(path)
         except StorageError as error:
             raise StorageError(f"{error} It was left as it is: save under another name, or delete it.") from None
-    text, target = _text(saved, secrets), Path(os.path.realpath(path))
+    text = _text(saved, secrets)
+    target = Path(os.path.realpath(path))  # so that a link stays a link
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with open(draft := Path(folder, "chat"), "w", encoding="utf-8") as file:
+            draft = Path(folder, "chat")
+            with draft.open("w", encoding="utf-8") as file:
                 draft.chmod(0o600)
                 file.write(text)
                 file.flush()
@@ -81,7 +83,7 @@ def read(path: Path) -> Saved:
     data = codec.read(codec.text_of(path), str(path))
     codec.check_header(data, FORMAT, VERSION, str(path))
     saved = codec.build(Saved, data, str(path))
-    before = edge = Message("user", "edge")
+    before = edge = Message("user", "edge")  # stands at both ends, so that the first and last need no special case
     for position, message in enumerate([*saved.messages, edge]):
         unanswered = before.calls if before.role == "assistant" else ()
         if message.role == "tool":

@@ -16,20 +16,20 @@ def excerpt(table: Any, rows: int, columns: int) -> Any:
     return chosen.to_frame() if chosen.ndim == 1 else chosen.iloc[:, :columns]
 
 
-def left_out(table: Any, part: Any) -> str:
+def _left_out(table: Any, part: Any) -> str:
     notes = []
     if (rows := len(table) - len(part)) > 0:
         tail = len(part) // 4
         notes.append(f"{count(rows, 'row')} left out, after the first {len(part) - tail} and before the last {tail}")
     if table.ndim == 2 and (columns := table.shape[1] - part.shape[1]) > 0:
         names = ", ".join(map(str, table.columns[part.shape[1] :][:100]))
-        notes.append(f"{count(columns, 'column')} left out: {names}{', …' * (columns > 100)}")
+        notes.append(f"{count(columns, 'column')} left out: {names}{', …' if columns > 100 else ''}")
     return "; ".join(notes)
 
 
 def shape(table: Any) -> str:
-    size = count(len(table), "row") + (f" × {count(table.shape[1], 'column')}" if table.ndim == 2 else "")
-    return f"{'DataFrame' if table.ndim == 2 else 'Series'}: {size}"
+    rows = count(len(table), "row")
+    return f"DataFrame: {rows} × {count(table.shape[1], 'column')}" if table.ndim == 2 else f"Series: {rows}"
 
 
 def frame_text(table: Any, limit: int) -> str:
@@ -38,7 +38,7 @@ def frame_text(table: Any, limit: int) -> str:
     while True:
         part = excerpt(table, rows, MAX_COLUMNS)
         dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in part.dtypes.items())
-        note = left_out(table, part)
+        note = _left_out(table, part)
         unnamed = type(table.index).__name__ == "RangeIndex" and table.index.name is None
         numbered = unnamed and not note and list(part.index) == list(range(rows))
         if hasattr(part.index, "levels"):  # or pandas would format every label of the whole table
@@ -48,7 +48,8 @@ def frame_text(table: Any, limit: int) -> str:
         text = "\n".join(filter(None, [shape(table), f"dtypes: {dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
         if len(text) <= limit or rows <= 1:
             return text
-        rows = max(1, min(rows - 1, rows * limit * 9 // (len(text) * 10)))
+        fitting = rows * limit * 9 // (len(text) * 10)  # a tenth fewer than would fit, as rows differ in length
+        rows = max(1, min(rows - 1, fitting))
 
 
 def array_text(array: Any) -> str:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -70,9 +70,8 @@ def invoke(function: Callable[[], Any], call: ToolCall) -> Outcome:
 
 async def finish(outcome: Outcome, call: ToolCall) -> Outcome:
     if inspect.isawaitable(outcome.value):
-        pending: Awaitable[Any] = outcome.value
         with _watching(call, outcome):
-            outcome.value = await pending
+            outcome.value = await outcome.value
     return outcome
 
 
@@ -102,7 +101,8 @@ class _Tap:
 
     def write(self, text: str) -> int:
         running = _running.get()
-        return int((running[1] if running else self.stream).write(text) or 0)
+        target = running[1] if running else self.stream
+        return int(target.write(text) or 0)
 
     def writelines(self, lines: list[str]) -> None:
         self.write("".join(lines))

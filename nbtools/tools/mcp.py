@@ -16,7 +16,7 @@ from typing import Any, Self, Unpack
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
 from ..text import digest, pretty, shorten
-from .results import render
+from .results import as_image
 from .tool import Options, Tool
 
 MAX_TOOLS = 5000
@@ -85,9 +85,8 @@ class McpServer:
         from mcp.client.streamable_http import streamable_http_client
 
         if isinstance(address, str) and _is_url(address):
-            http = httpx2.AsyncClient(
-                headers={k: v.strip() for k, v in (headers or {}).items()}, timeout=self._timeout + 5
-            )
+            stripped = {name: value.strip() for name, value in (headers or {}).items()}
+            http = httpx2.AsyncClient(headers=stripped, timeout=self._timeout + 5)
             self._stack.enter_context(self._portal.wrap_async_context_manager(http))
             return streamable_http_client(address.strip(), http_client=http, keep_open_on_network_error=True)
         words = shlex.split(address, posix=os.name != "nt") if isinstance(address, str) else [*map(str, address)]
@@ -134,9 +133,8 @@ class McpServer:
         try:
             answer = self._wait(partial(self._client.call_tool, name, arguments))
         except Exception as error:
-            raise ConnectionError(
-                f"No result from the MCP server, and the call may have acted: {_cause(error)}"
-            ) from None
+            reason = f"No result from the MCP server, and the call may have acted: {_cause(error)}"
+            raise ConnectionError(reason) from None
         parts = [_content(block) for block in answer.content]
         text = "\n".join(part.text for part in parts)
         if answer.is_error:
@@ -181,8 +179,8 @@ def _content(block: Any) -> Result:
     if (text := getattr(inner, "text", None)) is not None:
         return Result(text)
     data = getattr(inner, "data", None) or getattr(inner, "blob", None)
-    if data and (inner.mime_type or "").startswith("image/") and (image := render(base64.b64decode(data), 1).images):
-        return Result("[image]", image)
+    if data and (inner.mime_type or "").startswith("image/") and (image := as_image(base64.b64decode(data))):
+        return Result("[image]", (image,))
     return Result(f"[{block.type} not shown: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}]")
 
 

@@ -12,7 +12,6 @@ MAX_ADDED = 100_000  # how many characters, roughly, references may add
 
 _KEPT = {"type", "description", "required", "enum", "default", "format", "pattern"}
 _KEPT |= {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
-# These go into the description.
 _TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "propertyNames", "examples")
 _FORMATS = ("date", "date-time", "time", "duration", "email", "uuid")
 
@@ -22,16 +21,18 @@ class _TooLarge(Exception):
 
 
 def portable(root: Json) -> Json:
-    schema = None
-    for reach in (32, 16, 8, 6, 4, 3, 2, 1):  # how many references may nest
-        with suppress(_TooLarge, RecursionError):
-            schema = _Inliner(root, reach).inline(root, ())
-            break
-    schema = schema or _Inliner(root, 0).inline(root, ())
+    schema = _inlined(root)
     # Providers refuse a choice at the top level, so its options' properties are all offered.
     schema.pop("enum", None)
     offered = {k: v for option in schema.pop("anyOf", ()) for k, v in option.get("properties", {}).items()}
     return schema | {"type": "object", "properties": offered | schema.get("properties", {})}
+
+
+def _inlined(root: Json) -> Json:
+    for reach in (32, 16, 8, 6, 4, 3, 2, 1):  # how many references may nest
+        with suppress(_TooLarge, RecursionError):
+            return _Inliner(root, reach).inline(root, ())
+    return _Inliner(root, 0).inline(root, ())
 
 
 class _Inliner:
@@ -39,6 +40,7 @@ class _Inliner:
         self.follow, self.reach, self.added = cache(partial(follow, root)), reach, 0
 
     def inline(self, node: Any, path: tuple[str, ...]) -> Json:
+        """`path` holds the references that were followed to reach `node`."""
         self._charge(path, 10)
         if not isinstance(node, dict):
             return {}
@@ -56,6 +58,19 @@ class _Inliner:
                 out[name] = self.inline(value, path)
             elif name == "additionalProperties" and "patternProperties" not in node:
                 out[name] = value
+        self._approximate(node, out, path)
+        if path:
+            own = [out[name] for name in _KEPT if name in out]
+            self._charge(path, len(dumps([own, list(out), list(node.get("properties", ()))])))
+        bases = [self.inline(base, path) for base in node.get("allOf", ())]
+        if "$ref" in node:
+            bases.append(self._target(node["$ref"], path))
+        for base in bases:
+            out = _merge(base, out)
+        return _with_items(out)
+
+    def _approximate(self, node: Json, out: Json, path: tuple[str, ...]) -> None:
+        """What not every provider takes goes into the description, and a tuple becomes a list."""
         told = {name: node[name] for name in _TOLD if name in node}
         if "propertyNames" in told:
             told["propertyNames"] = self.inline(told["propertyNames"], path)
@@ -66,18 +81,10 @@ class _Inliner:
             slots = [self.inline(slot, path) for slot in slots]
             kinds = list({dumps(slot): slot for slot in slots}.values())
             out["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
-            notes += [f"in order: {', '.join(str(s.get('type', 'any')) for s in slots)}"] * (len(kinds) > 1)
+            if len(kinds) > 1:
+                notes.append("in order: " + ", ".join(str(slot.get("type", "any")) for slot in slots))
         if notes:
             out["description"] = f"{out.get('description', '')} ({'; '.join(notes)})".lstrip()
-        if path:
-            own = [out.get(name) for name in _KEPT if name in out]
-            self._charge(path, len(dumps([own, list(out), list(node.get("properties", ()))])))
-        bases = [self.inline(base, path) for base in node.get("allOf", ())]
-        if "$ref" in node:
-            bases.append(self._target(node["$ref"], path))
-        for base in bases:
-            out = _merge(base, out)
-        return _with_items(out)
 
     def _charge(self, path: tuple[str, ...], size: int) -> None:
         self.added += size if path else 0

@@ -53,7 +53,9 @@ def _work(job: bytes, _unique: str) -> Outcome:
 
 
 def check_tools(executor: Executor, tools: Iterable[Tool]) -> None:
-    for tool in () if isinstance(executor, ThreadPoolExecutor) else tools:
+    if isinstance(executor, ThreadPoolExecutor):  # threads share the notebook's variables
+        return
+    for tool in tools:
         if tool.parallel and not tool.once and (name := next(_assigned(tool, set()), None)):
             raise ToolDefinitionError(
                 f"{tool.name} changes the notebook variable {name!r}, and on an executor it would change only "
@@ -68,13 +70,14 @@ _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop",
 def _assigned(function: Any, seen: set[object]) -> Iterator[str]:
     """Globals that a function, or a helper from its notebook, changes by `x = `, `x[k] = ` or `x.append()`."""
     for kind, inner in ((Tool, "function"), (partial, "func"), (MethodType, "__func__")):
-        function = getattr(function, inner) if isinstance(function, kind) else function
+        if isinstance(function, kind):
+            function = getattr(function, inner)
     if not isinstance(function, FunctionType) or function in seen or function.__module__ != "__main__":
         return
     seen.add(function)
     yield from _assigned(getattr(function, "__wrapped__", None), seen)
     codes = [function.__code__]
-    for code in codes:
+    for code in codes:  # which grows, as nested functions are found
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         loaded: dict[object, str] = {}  # by where they start in the source, as a store into them does
         for step, following in pairwise(dis.get_instructions(code)):
@@ -86,8 +89,8 @@ def _assigned(function: Any, seen: set[object]) -> Iterator[str]:
             elif step.opname == "LOAD_GLOBAL":
                 value = function.__globals__.get(step.argval)
                 yield from _assigned(value, seen)
-                method = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval
-                if isinstance(value, list | dict | set) and method in _MUTATORS:
+                mutates = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval in _MUTATORS
+                if mutates and isinstance(value, list | dict | set):
                     yield step.argval
                 if not isinstance(value, ModuleType):
                     loaded[start] = step.argval

@@ -5,6 +5,7 @@ import codecs
 import dataclasses
 import io
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time
@@ -15,13 +16,13 @@ from typing import Any
 
 from ..errors import SettingError
 from ..messages import Image, Result
-from ..text import MAX_NESTING, dumps, redact
+from ..text import MAX_NESTING, as_text, dumps, redact
 from .frames import array_text, frame_text
 
 MAX_IMAGE = 5_000_000  # bytes, once encoded; the lowest limit among providers
 CUT = "[Cut: only the first"
 _SEQUENCES = (Sequence, Set, ValuesView, Iterator)
-_SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+_SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF.{4}WEBP"}
 
 
 def is_a(value: object, module: str, *names: str) -> bool:
@@ -33,13 +34,8 @@ def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
     if not isinstance(value, Result):
         images: list[Image] = []
         data = _Plain(images, limit, secrets).of(value)
-        value = Result(data if isinstance(data, str) else dumps(data), tuple(images))
+        value = Result(as_text(data), tuple(images))
     return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
-
-
-def plain(value: Any) -> Any:
-    """A value as plain JSON, whole."""
-    return _Plain([], sys.maxsize).of(value)
 
 
 def cut(text: str, limit: int) -> str:
@@ -54,7 +50,7 @@ def attach(value: Any, limit: int) -> Result:
     if not (image_name or isinstance(value, Path)):
         return Result(value) if isinstance(value, str) else render(value, limit)
     try:
-        image = _image(Path(str(value).strip()).expanduser().read_bytes())
+        image = as_image(Path(str(value).strip()).expanduser().read_bytes())
     except OSError as error:
         raise SettingError(f"Cannot attach {value}: {error.strerror}.") from None
     if image is None:
@@ -65,9 +61,10 @@ def attach(value: Any, limit: int) -> Result:
 class _Plain:
     """Turns a value into plain JSON, and stops once there is more than could be sent."""
 
-    def __init__(self, images: list[Image], limit: int, secrets: Sequence[str] = ()) -> None:
-        self.images, self.limit, self.room, self.secrets = images, limit, limit, secrets
-        self.figures: dict[int, str] = {}
+    def __init__(self, images: list[Image], limit: int, secrets: Sequence[str]) -> None:
+        self.images, self.limit, self.secrets = images, limit, secrets
+        self.room = limit  # how many more characters could be sent, at most
+        self.figures: dict[int, str] = {}  # labels, by the figure's id
         self.within: list[int] = []  # the values that are being converted, outermost first
 
     def of(self, value: Any) -> Any:
@@ -111,27 +108,26 @@ class _Plain:
         if isinstance(value, bytes | bytearray):
             return _bytes(bytes(value[: 4 * self.limit + 8]), len(value))
         if (fields := fields_of(value)) is not None:
-            pairs = [[self._key(key), self.of(item)] for key, item in self._some(fields.items())]
-            return joined if len(joined := dict(pairs)) == len(pairs) else pairs  # 1 and "1" are one key in JSON
+            pairs = [[as_text(self.of(key)), self.of(item)] for key, item in self._some(fields.items())]
+            joined = dict(pairs)
+            return joined if len(joined) == len(pairs) else pairs  # 1 and "1" are one key in JSON
         if isinstance(value, set | frozenset):  # in the same order in every process, so that a replay matches
             value = sorted(value, key=str)
-        if isinstance(value, _SEQUENCES) or (
-            isinstance(value, Iterable) and hasattr(value, "tolist")
-        ):  # arrays, indexes
+        array_like = isinstance(value, Iterable) and hasattr(value, "tolist")
+        if array_like or isinstance(value, _SEQUENCES):
             return [self.of(item) for item in self._some(value)]
         return str(value)
 
     def _some(self, items: Iterable[Any]) -> Iterator[Any]:
         return takewhile(lambda _: self.room > 0, items)
 
-    def _key(self, key: Any) -> str:
-        data = self.of(key)
-        return data if isinstance(data, str) else dumps(data)
-
     def _picture(self, value: Any) -> str | None:
-        figure = value if is_a(value, "matplotlib.figure", "Figure") else None
-        if is_a(value, "matplotlib.artist", "Artist") or type(value).__module__.startswith("seaborn.axisgrid"):
-            figure = figure or value.figure
+        """If the value is a picture, keep it and give the label that stands for it in the text."""
+        figure = None
+        if is_a(value, "matplotlib.figure", "Figure"):
+            figure = value
+        elif is_a(value, "matplotlib.artist", "Artist") or type(value).__module__.startswith("seaborn.axisgrid"):
+            figure = value.figure
         if id(figure) in self.figures:  # several lines or axes of one figure
             return self.figures[id(figure)]
         buffer = io.BytesIO()
@@ -145,7 +141,7 @@ class _Plain:
             buffer.write(value.data)
         elif isinstance(value, bytes):
             buffer.write(value)
-        if (image := _image(buffer.getvalue())) is None:
+        if (image := as_image(buffer.getvalue())) is None:
             return None
         self.images.append(image)
         label = f"[image {len(self.images)}]"
@@ -173,9 +169,10 @@ def _bytes(start: bytes, size: int) -> str:
         return f"{size:,} bytes, in base64: {base64.b64encode(start).decode()}"
 
 
-def _image(data: bytes) -> Image | None:
-    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
-    if not (kind := "webp" if data[:4] == b"RIFF" and data[8:12] == b"WEBP" else kind):
+def as_image(data: bytes) -> Image | None:
+    """None unless the bytes are in a format that providers take."""
+    kind = next((kind for kind, start in _SIGNATURES.items() if data and re.match(start, data)), None)
+    if kind is None:
         return None
     if len(data) * 4 / 3 > MAX_IMAGE:
         raise SettingError(f"The image is over the limit of {MAX_IMAGE * 3 / 4e6} MB. Make it smaller.")

@@ -90,7 +90,8 @@ class Schema:
         hidden = set(names)
 
         def convert(text: str) -> Any:
-            if found := hidden & (values := self._convert(text)).keys():
+            values = self._convert(text)
+            if found := hidden & values.keys():
                 raise InvalidArguments([("", f"{min(found)!r} is not a parameter of this tool")])
             return values
 
@@ -120,6 +121,7 @@ def _dialect(schema: Json) -> Any:
     return jsonschema.Draft4Validator if dialect is jsonschema.Draft3Validator else dialect
 
 
+# Within one check: what each reference said of each value, by their ids.
 _verdicts: ContextVar[dict[tuple[int, int], list[Any]]] = ContextVar("nbtools_verdicts")
 
 
@@ -157,7 +159,8 @@ def _problem(error: Any) -> Problem:
     best = jsonschema.exceptions.best_match([error])
     name, *inner = list(best.absolute_path) or [""]
     text = best.message
-    if best.context and (options := [option.message.rpartition(" is not ")[2] for option in best.context]):
+    if best.context:
+        options = [option.message.rpartition(" is not ")[2] for option in best.context]
         text = f"{best.instance!r} is not {' or '.join(dict.fromkeys(options))}"
     if len(text) > 300:  # the value comes first, and the complaint last
         text = f"{shorten(text, 80)} {text[-200:]}"
@@ -177,9 +180,11 @@ def follow(root: Json, reference: str) -> Any:
 
 def _subschemas(node: Json, keywords: Iterable[str]) -> Iterator[Json]:
     for name in keywords:
-        child = node.get(name)
-        children = child.values() if name in _BY_NAME and isinstance(child, dict) else [child]
-        yield from (one for one in (child if isinstance(child, list) else children) if isinstance(one, dict))
+        held = node.get(name)
+        if name in _BY_NAME and isinstance(held, dict):
+            held = list(held.values())
+        children = held if isinstance(held, list) else [held]
+        yield from (child for child in children if isinstance(child, dict))
 
 
 def _check_parts(root: Json) -> None:
@@ -188,7 +193,7 @@ def _check_parts(root: Json) -> None:
     formats.checks("regex", re.error)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
     same_value: dict[int, list[int]] = {}  # for each part, those that it applies to the very same value
     targets = [root]
-    for target in targets:
+    for target in targets:  # this list and `nodes` grow as they are walked
         if id(target) not in same_value:  # a reference may lead where the meta-schema did not look
             dialect.check_schema(target, format_checker=formats)
         nodes = [target]

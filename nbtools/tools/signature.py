@@ -148,7 +148,7 @@ def _schema(kind: Any) -> Schema:
         try:
             value = adapter.validate_json(text)
         except ValidationError as error:
-            found = [([*map(str, e["loc"]), ""][0], e["msg"]) for e in error.errors()[:5]]
+            found = [(str(e["loc"][0]) if e["loc"] else "", e["msg"]) for e in error.errors()[:5]]
             raise InvalidArguments(found) from None
         except Exception as error:  # from the user's own validator or __post_init__
             raise InvalidArguments([("", f"{type(error).__name__}: {error}")]) from None
@@ -167,10 +167,10 @@ def _changes(given: Any, value: Any, name: str) -> Iterator[Problem]:
             pairs = [(key, getattr(value, aliases.get(key) or key, None)) for key in given]
         elif all(type(key) is str for key in value):
             pairs = [(key, value.get(key)) for key in given]
-        else:
-            if len(value) < len(given):
-                yield name, "two of its keys mean the same"
-                return
+        elif len(value) < len(given):
+            yield name, "two of its keys mean the same"
+            return
+        else:  # the keys were converted too
             pairs = list(zip(given, value.values(), strict=False))
             yield from _changes(list(given), list(value), name)
         for key, inner in pairs:

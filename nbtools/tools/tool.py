@@ -61,8 +61,10 @@ class Tool:
         self.function, self.__doc__, self.__wrapped__ = function, inner.__doc__, function
         self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         if not callable(function):
-            way = " For a definition, use Tool.from_schema(definition, function)." * isinstance(function, Mapping)
-            raise ToolDefinitionError(f"A tool must be a function, not {type(function).__name__}.{way}")
+            problem = f"A tool must be a function, not {type(function).__name__}."
+            if isinstance(function, Mapping):
+                problem += " For a definition, use Tool.from_schema(definition, function)."
+            raise ToolDefinitionError(problem)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
         self.description = ""

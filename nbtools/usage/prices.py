@@ -29,10 +29,9 @@ class Prices:
         object.__setattr__(self, "currency", self.currency.strip().upper())
 
     def charge(self, input: int, read: int, write: int, output: int) -> float:
-        cached = sum(
-            tokens * (self.input if rate is None else rate)
-            for tokens, rate in ((read, self.cache_read), (write, self.cache_write))
-        )
+        read_rate = self.input if self.cache_read is None else self.cache_read
+        write_rate = self.input if self.cache_write is None else self.cache_write
+        cached = read * read_rate + write * write_rate
         return ((input - read - write) * self.input + cached + output * self.output) / 1e6
 
 
@@ -50,13 +49,14 @@ class Tariff:
         prices = entry.get_prices(when)
         starts = (tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ()))
         floor = max((start for start in starts if input > start), default=0) + 1
-        if (key := (id(prices), floor)) not in _rates:
+        key = (id(prices), floor)
+        if key not in _rates:
             _rates[key] = _probe(prices, floor)
         fee, *rates = _rates[key]
         return (fee + sum(map(mul, rates, (input, read, write, output)))) / 1e6
 
 
-_rates: dict[tuple[int, int], list[float]] = {}
+_rates: dict[tuple[int, int], list[float]] = {}  # by id, as the list's own objects cannot be hashed, and by tier
 
 
 def _probe(prices: Any, floor: int) -> list[float]:

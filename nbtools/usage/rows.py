@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 
 from ..text import count
-from .prices import Prices, Tariff
+from .prices import Tariff
 
 
 @dataclass(frozen=True)
@@ -19,21 +19,6 @@ class Tokens:
     output: int | None = None
     reasoning: int | None = None
     reported_cost: float | None = None
-
-    @classmethod
-    def of(
-        cls,
-        input: int | None,
-        read: int | None,
-        write: int | None,
-        output: int | None,
-        reasoning: int | None,
-        cost: float | None,
-    ) -> "Tokens":
-        """A part that the provider does not name, of a whole that it counts, is 0."""
-        if input is not None:
-            read, write = read or 0, write or 0
-        return cls(input, read, write, output, reasoning if output is None else reasoning or 0, cost)
 
 
 @dataclass(frozen=True)
@@ -65,7 +50,7 @@ class Usage:
 
 
 def price(tokens: Tokens, tariff: Tariff, model: str, when: datetime) -> Cost:
-    own: Prices | None = tariff.prices
+    own = tariff.prices
     if tariff.basis == "replayed":
         return Cost(0.0, own.currency if own else "USD", "replayed")
     if not own and tokens.reported_cost is not None:
@@ -75,7 +60,8 @@ def price(tokens: Tokens, tariff: Tariff, model: str, when: datetime) -> Cost:
     if tokens.input is None or tokens.output is None:
         return Cost()
     read = min(tokens.cache_read or 0, tokens.input)  # some providers report a part above its whole
-    counts = (tokens.input, read, min(tokens.cache_write or 0, tokens.input - read), tokens.output)
+    write = min(tokens.cache_write or 0, tokens.input - read)
+    counts = (tokens.input, read, write, tokens.output)
     if own:
         return Cost(own.charge(*counts), own.currency, "user")
     amount = tariff.listed(model, when, *counts)
@@ -102,14 +88,18 @@ class Total:
         return total
 
     def add(self, row: Usage) -> None:
-        cost = row.cost
-        self.iterations += row.finish_reason not in ("error", "interrupted")
-        self.input_tokens += row.tokens.input or 0
-        self.output_tokens += row.tokens.output or 0
-        self.uncounted += row.tokens.input is None or row.tokens.output is None
-        self.unpriced += cost.amount is None
-        if cost.amount is not None:
-            self.amounts[cost.currency or ""] = self.amounts.get(cost.currency or "", 0) + cost.amount
+        tokens, cost = row.tokens, row.cost
+        if row.finish_reason not in ("error", "interrupted"):
+            self.iterations += 1
+        self.input_tokens += tokens.input or 0
+        self.output_tokens += tokens.output or 0
+        if tokens.input is None or tokens.output is None:
+            self.uncounted += 1
+        if cost.amount is None:
+            self.unpriced += 1
+        else:
+            currency = cost.currency or ""
+            self.amounts[currency] = self.amounts.get(currency, 0) + cost.amount
             self.sources.add(cost.source or "")
 
     @property
@@ -123,8 +113,10 @@ class Total:
         if not self.amounts:
             return "cost unknown" if self.unpriced else "no cost yet"
         notes = sorted(self.sources & {"estimate", "replayed", "scripted", "local"})
-        notes += ["your prices"] * ("user" in self.sources)
-        notes += [f"leaves out {count(self.unpriced, 'request')} of unknown cost"] * bool(self.unpriced)
+        if "user" in self.sources:
+            notes.append("your prices")
+        if self.unpriced:
+            notes.append(f"leaves out {count(self.unpriced, 'request')} of unknown cost")
         paid = {currency: amount for currency, amount in self.amounts.items() if amount} or self.amounts
         amounts = " + ".join(money(amount, currency) for currency, amount in paid.items())
         return f"{amounts} ({', '.join(notes)})" if notes else amounts
@@ -139,5 +131,9 @@ class Total:
 
 
 def money(amount: float, currency: str) -> str:
-    digits = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6 if amount >= 1e-5 else 9
+    """The smaller an amount, the more decimals it gets, so that a cheap request does not look free."""
+    digits = 2
+    for below, more in ((1, 4), (0.001, 6), (1e-5, 9)):
+        if 0 < amount < below:
+            digits = more
     return f"${amount:,.{digits}f}" if currency == "USD" else f"{amount:,.{digits}f} {currency}"

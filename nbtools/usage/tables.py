@@ -1,6 +1,6 @@
 """The ledger as DataFrames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -42,6 +42,15 @@ CALLS = {
     "wait_s": "Float64",
     "duration_s": "Float64",
 }
+# The columns whose attribute on a row goes by another name.
+_ATTRIBUTES = {
+    **{name: "tokens." + name.removesuffix("_tokens") for name in TOKENS},
+    "cost": "cost.amount",
+    "currency": "cost.currency",
+    "cost_source": "cost.source",
+    "call_id": "id",
+    "tool": "name",
+}
 
 
 def column(values: Sequence[Any], dtype: str) -> Any:
@@ -53,27 +62,20 @@ def column(values: Sequence[Any], dtype: str) -> Any:
     return pd.Series(cells, dtype=object)
 
 
-def _frame(dtypes: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
-    columns = list(zip(*rows, strict=True)) or [()] * len(dtypes)
-    return pd.DataFrame({name: column(v, dtypes[name]) for name, v in zip(dtypes, columns, strict=True)})
+def _frame(dtypes: dict[str, str], rows: Sequence[object]) -> pd.DataFrame:
+    columns = {}
+    for name, dtype in dtypes.items():
+        cell = attrgetter(_ATTRIBUTES.get(name, name))
+        columns[name] = column([cell(row) for row in rows], dtype)
+    return pd.DataFrame(columns)
 
 
-def usage_frame(rows: Iterable[Usage]) -> pd.DataFrame:
-    def cells(row: Usage) -> tuple[Any, ...]:
-        tokens, cost = row.tokens, row.cost
-        return (
-            *(row.run, row.iteration, row.started, row.provider, row.model),
-            *(tokens.input, tokens.cache_read, tokens.cache_write, tokens.output, tokens.reasoning),
-            *(cost.amount, cost.currency, cost.source),
-            *(row.latency_s, row.first_token_s, row.tool_calls, row.finish_reason),
-        )
-
-    return _frame(USAGE, map(cells, rows))
+def usage_frame(rows: Sequence[Usage]) -> pd.DataFrame:
+    return _frame(USAGE, rows)
 
 
-def calls_frame(records: Iterable[CallRecord]) -> pd.DataFrame:
-    fields = [{"call_id": "id", "tool": "name"}.get(name, name) for name in CALLS]
-    return _frame(CALLS, map(attrgetter(*fields), records))
+def calls_frame(records: Sequence[CallRecord]) -> pd.DataFrame:
+    return _frame(CALLS, records)
 
 
 def grouped(usage: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -98,15 +100,16 @@ def grouped(usage: pd.DataFrame, by: str) -> pd.DataFrame:
 def by_tool(ledger: Ledger) -> pd.DataFrame:
     """An estimate of where the reported input tokens went."""
     parts = ["definition", "arguments", "results"]
-    rows: list[tuple[Any, ...]] = [
-        (tool or "(prompts and answers)", *(round(of.get(p, 0)) for p in parts), round(sum(of.values())))
-        for tool, of in ledger.shares.items()
+    rows = [
+        (tool or "(prompts and answers)", *(round(shares.get(part, 0)) for part in parts), round(sum(shares.values())))
+        for tool, shares in ledger.shares.items()
     ]
-    names = [f"est_{part}_tokens" for part in (*parts, "input")]
-    frame = _frame({"tool": "string", **dict.fromkeys(names, "int64")}, sorted(rows, key=lambda row: -row[-1]))
+    dtypes = {"tool": "string"} | {f"est_{part}_tokens": "int64" for part in (*parts, "input")}
+    frame = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
+    frame = frame.sort_values("est_input_tokens", ascending=False, kind="stable", ignore_index=True)
     total = sum(row.tokens.input or 0 for row in ledger.usage)
     if len(frame):  # rounding must not change the total
-        frame.loc[0, names[-1]] += total - frame[names[-1]].sum()
+        frame.loc[0, "est_input_tokens"] += total - frame["est_input_tokens"].sum()
     uncounted = sum(row.tokens.input is None for row in ledger.usage)
-    frame["est_share"] = frame[names[-1]] / (total or 1)
+    frame["est_share"] = frame["est_input_tokens"] / (total or 1)
     return frame.assign(uncounted=uncounted) if uncounted else frame
