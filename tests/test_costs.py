@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import genai_prices
-import httpx
 import pandas as pd
 import pytest
 from genai_prices.data import providers
 from IPython.core.error import UsageError
-from wire import KEY, Say, calls, render
+from support import Mock
+from wire import KEY, Say, calls
 
 from nbtools import Chat, NbtoolsError, Prices, SettingError, tool
 from nbtools.providers.presets import PRESETS
@@ -23,15 +23,7 @@ DOLLARS, ROUBLES = Prices(input=1000, output=2000), Prices(input=100_000, output
 
 def mocked(model, *replies, api="chat", **settings):
     """A provider's preset, answered in this process."""
-    queue = list(replies)
-
-    def respond(request):
-        raw = render(queue.pop(0), api, json.loads(request.content)["stream"])
-        return httpx.Response(200, headers=raw.headers, content=b"".join(raw.chunks))
-
-    return Chat(
-        model, api=api, api_key=KEY, http_client=httpx.Client(transport=httpx.MockTransport(respond)), **settings
-    )
+    return Mock(*replies).chat(model, api=api, api_key=KEY, **settings)
 
 
 def priced(chat):

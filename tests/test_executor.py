@@ -7,10 +7,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from distributed import Client, LocalCluster
+from support import run_calls
 from wire import KEY, calls
 
-from nbtools import Chat, ToolDefinitionError, approve_all, tool
-from nbtools.testing import ScriptedModel, call
+from nbtools import ToolDefinitionError, approve_all, tool
+from nbtools.testing import call
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def executor(request):
 
 
 def run(tools, executor, *proposed):
-    return Chat(ScriptedModel(proposed, "Done"), tools=tools, executor=executor, approver=approve_all).ask("Go").calls
+    return run_calls(tools, *proposed, executor=executor)
 
 
 def define(shell, *cells):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from wire import Raw, Say, calls, error, render, sse
+from wire import Raw, Say, calls, error, render, sse, whole
 
 from nbtools import Prices, ProviderError, Tool, tool
 
@@ -35,10 +35,6 @@ def delta(**fields):
 
 def end(reason="tool_calls"):
     return {"choices": [{"delta": {}, "finish_reason": reason}]}
-
-
-def whole(body):
-    return Raw([json.dumps(body).encode()], headers={"content-type": "application/json"})
 
 
 def edited(say, api, stream, *changes):

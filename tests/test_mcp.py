@@ -6,29 +6,18 @@ import shlex
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from support import eventually, run_calls
 from wire import KEY, error
 
-from nbtools import ApprovalRequired, Approve, Chat, McpServer, NbtoolsError, ToolDefinitionError, approve_all
-from nbtools.testing import ScriptedModel, call
+from nbtools import ApprovalRequired, Approve, McpServer, NbtoolsError, ToolDefinitionError
+from nbtools.testing import call
 
 SHOP, ODD = ([sys.executable, str(Path(__file__).parent / "servers" / name)] for name in ("shop.py", "odd.py"))
-
-
-def run(tools, *calls, approver=approve_all):
-    return Chat(ScriptedModel(calls, "Done"), tools=tools, approver=approver).ask("Go").calls
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def ended(process):
@@ -60,18 +49,18 @@ def shop(request):
 
 def test_a_servers_tool_is_checked_edited_and_run_like_any_other(shop):
     edit = Approve({"name": "чай", "count": 2})
-    good, bad = run(shop, call("price", name="tea"), call("price", name=1), approver=lambda _: edit)
+    good, bad = run_calls(shop, call("price", name="tea"), call("price", name=1), approver=lambda _: edit)
     assert (good.result, bad.status) == ("чай: 6 ₽", "invalid")
     assert shop.tools[0].description == "The price of an item."
 
 
 def test_a_tool_asks_though_its_server_calls_it_harmless(shop):
     with pytest.raises(ApprovalRequired):
-        run(shop, call("price", name="tea"), approver=None)
+        run_calls(shop, call("price", name="tea"), approver=None)
 
 
 def test_images_and_errors_come_through(shop):
-    photo, failed = run(shop, call("photo"), call("fail"))
+    photo, failed = run_calls(shop, call("photo"), call("fail"))
     assert photo.sent.text == "A shelf\n[image]"
     assert [base64.b64decode(image.data) for image in photo.sent.images] == [b"\x89PNG\r\n\x1a\nshelf"]
     assert failed.sent.is_error and "Out of stock" in failed.sent.text
@@ -81,7 +70,7 @@ def test_images_and_errors_come_through(shop):
 def test_a_timeout_and_a_dead_server_give_error_results(transport):
     with address(transport) as where, McpServer(where, timeout=4) as server:
         price = call("price", name="tea")
-        records = run(server, call("wait"), price, call("die"), price)
+        records = run_calls(server, call("wait"), price, call("die"), price)
     assert [record.status for record in records] == ["error", "ok", "error", "error"]
     assert "timed out" in records[0].sent.text
     assert all("may have acted" in records[n].sent.text for n in (0, 2))
@@ -95,14 +84,14 @@ def test_the_magic_reads_every_page_and_gives_each_tool_a_name_of_its_own(shell)
     tools = shell.run("%chat").tools
     assert [tool.name for tool in tools[:5]] == ["price", "odd_price", "files_read", "odd_files_read", "_3d"]
     assert {tool.approve for tool in tools} == {"ask"}
-    reached = [record.result for record in run(tools, *(call(tool.name) for tool in tools))]
+    reached = [record.result for record in run_calls(tools, *(call(tool.name) for tool in tools))]
     assert reached == ["mine", "price", "files.read", "files/read", "3d", "цена", "вода", *("x" * 70 + c for c in "ab")]
 
 
 def test_the_magic_takes_a_url_and_options(shell):
     with address("http") as url:
         shell.run(f"%tools mcp --prefix my_ --approve auto {url}")
-        assert run(shell.run("%chat").tools, call("my_price", name="tea"), approver=None)[0].result == "tea: 3 ₽"
+        assert run_calls(shell.run("%chat").tools, call("my_price", name="tea"), approver=None)[0].result == "tea: 3 ₽"
 
 
 def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shell, monkeypatch):
@@ -110,7 +99,7 @@ def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shel
     monkeypatch.setenv("SHOP_TOKEN", "for the shop")
     shell.run(f"%tools mcp --env SHOP_TOKEN {shlex.join(SHOP)}")
     tools = shell.run("%chat").tools
-    about = json.loads(run(tools, call("about"))[0].result)
+    about = json.loads(run_calls(tools, call("about"))[0].result)
     assert about["env"]["SHOP_TOKEN"] == "for the shop" and KEY not in about["env"].values()
     first = psutil.Process(about["pid"])
     shell.run(f"%tools mcp {shlex.join(SHOP)}")

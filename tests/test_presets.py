@@ -4,7 +4,8 @@ import traceback
 
 import httpx
 import pytest
-from wire import KEY, Raw, Request, Server, calls, error, render
+from support import Mock
+from wire import KEY, Raw, Server, calls, error
 
 from nbtools import Chat, ProviderError, SettingError, tool
 from nbtools.providers.presets import PRESETS
@@ -26,23 +27,6 @@ EXPECTED = {
     "lmstudio": ("http://localhost:1234/v1" + CHAT, OLD),
     "vllm": ("http://localhost:8000/v1" + CHAT, OLD),
 }
-
-
-class Mock:
-    def __init__(self):
-        self.replies, self.sent = [], []
-
-    def chat(self, model, **settings):
-        return Chat(model, http_client=httpx.Client(transport=httpx.MockTransport(self._answer)), **settings)
-
-    def ask(self, model, **settings):
-        self.chat(model, **settings).ask("Hello")
-        return self.sent[-1]
-
-    def _answer(self, sent):
-        self.sent.append(request := Request(str(sent.url), dict(sent.headers), sent.content))
-        reply = self.replies.pop(0) if self.replies else "Done."
-        return httpx.Response(200, content=b"".join(render(reply, request.api, True).chunks))
 
 
 @pytest.fixture

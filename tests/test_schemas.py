@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
+from support import run_calls
 from wire import calls
 
-from nbtools import Chat, Tool, ToolDefinitionError, approve_all, tool
-from nbtools.testing import Call, ScriptedModel
+from nbtools import Tool, ToolDefinitionError, tool
+from nbtools.testing import Call
 
 pytestmark = pytest.mark.timeout(60)  # what is exponential here would take years
 
@@ -20,8 +21,7 @@ def make(schema):
 
 
 def run(made, arguments):
-    chat = Chat(ScriptedModel(Call(made.name, arguments), "Done"), tools=[made], approver=approve_all, journal=False)
-    return chat.ask("Go").calls[0]
+    return run_calls([made], Call(made.name, arguments), journal=False)[0]
 
 
 def parts(schema):

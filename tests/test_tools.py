@@ -14,14 +14,14 @@ from uuid import UUID
 import pandas as pd
 import pytest
 from pydantic import BaseModel, Field
+from support import run_calls
 
-from nbtools import Chat, Tool, ToolDefinitionError, approve_all, tool
-from nbtools.testing import Call, ScriptedModel
+from nbtools import Chat, Tool, ToolDefinitionError, tool
+from nbtools.testing import Call
 
 
 def run(function, arguments):
-    chat = Chat(ScriptedModel(Call(tool(function).name, arguments), "Done"), tools=[function], approver=approve_all)
-    return chat.ask("Go").calls[0]
+    return run_calls([function], Call(tool(function).name, arguments))[0]
 
 
 def taking(kind):

@@ -42,6 +42,11 @@ def sse(*events):
     return [f"data: {e if isinstance(e, str) else json.dumps(e, ensure_ascii=False)}\n\n".encode() for e in events]
 
 
+def whole(body):
+    """A reply that is not streamed."""
+    return Raw([json.dumps(body).encode()], headers={"content-type": "application/json"})
+
+
 def error(status, message, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     body = json.dumps({"error": {"message": message}}).encode()
@@ -115,10 +120,8 @@ def render(say, api, stream, turn=0):
     say = Say(say) if isinstance(say, str) else say
     texts = [(n, a if isinstance(a, str) else json.dumps(a, ensure_ascii=False)) for n, a in say.calls]
     numbered = [(f"call_{turn}_{index}", *call) for index, call in enumerate(texts)]
-    whole, events = {"chat": _chat, "messages": _messages, "responses": _responses}[api](say, numbered)
-    if stream:
-        return Raw(sse(*events))
-    return Raw([json.dumps(whole).encode()], headers={"content-type": "application/json"})
+    body, events = {"chat": _chat, "messages": _messages, "responses": _responses}[api](say, numbered)
+    return Raw(sse(*events)) if stream else whole(body)
 
 
 @dataclass
