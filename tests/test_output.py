@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+import pandas as pd
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 from wire import Say, calls
 
 from nbtools import LimitReached, NbtoolsError, ToolDefinitionError, tool
@@ -88,6 +89,11 @@ def test_prose_is_answered_with_a_reminder_up_to_the_limit(server, api):
 def test_text_that_was_cut_off_is_never_the_value(server, api):
     with pytest.raises(NbtoolsError, match="ended by length"):
         server.chat(Say("12", cut=True), api=api).ask("Go", output=int)
+
+
+def test_a_root_model_fills_a_column_of_a_map(server):
+    result = server.chat(answer(TRIP)).map(pd.DataFrame({"q": ["Where?"]}), "{{q}}", output=RootModel[Trip])
+    assert list(result["root"]) == [VALUE]
 
 
 def test_with_tools_forbidden_the_answer_itself_is_forced(server, api):

@@ -15,16 +15,16 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, RootModel, SecretStr
+from support import run_calls
 from wire import KEY, calls
 
-from nbtools import Chat, SettingError, tool
-from nbtools.testing import ScriptedModel, call
+from nbtools import SettingError, tool
+from nbtools.testing import call
 
 
 def run(function, **settings):
-    tools = [tool(function, name="f", approve="auto")]
-    return Chat(ScriptedModel(call("f"), "Done"), tools=tools, **settings).ask("Go").calls[0]
+    return run_calls([tool(function, name="f", approve="auto")], call("f"), **settings)[0]
 
 
 def text(value, **settings):
@@ -39,6 +39,7 @@ class Sale:
 
 class Login(BaseModel):
     password: SecretStr
+    token: str = Field("never sent", exclude=True)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,8 @@ class Login(BaseModel):
         (Sale(date(2024, 2, 29), Decimal("0.10")), '{"day":"2024-02-29","total":"0.10"}'),
         (namedtuple("Pair", "a b")(1, {3, 2}), '{"a":1,"b":[2,3]}'),
         (Login(password="hunter2"), '{"password":"**********"}'),
+        (RootModel[list[str]](["RU", "FR"]), '["RU","FR"]'),
+        (RootModel[int](7), "7"),
         (HTTPMethod.GET, "GET"),
         ("Я".encode(), "Я"),
         (b"\xff\x00", "2 bytes, in base64: /wA="),

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import fixtures
-import httpx
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import Mock
 from wire import KEY, Say, calls, error
 
 from nbtools import (
@@ -128,6 +128,14 @@ def test_the_file_is_private_and_holds_no_key_endpoint_or_traceback(server, key)
     assert Chat.load(FILE).model is None
 
 
+def test_a_secret_that_is_not_ascii_stays_out_of_the_file_too(server):
+    secret = "секретный-ключ-0123"
+    chat = server.chat(base_url=f"{server.url}?token={secret}")
+    chat.ask(f"Use {secret}")
+    chat.save(FILE)
+    assert Chat.load(FILE).messages[0].text == "Use [hidden]"
+
+
 @pytest.mark.parametrize(
     ("named", "given", "model"),
     [
@@ -135,7 +143,7 @@ def test_the_file_is_private_and_holds_no_key_endpoint_or_traceback(server, key)
         ("openai/gpt-4.1-mini", {"model": "groq/mine"}, "groq/mine"),
         ("openai/gpt-4.1-mini", {"api_key": KEY}, None),
         ("openai/gpt-4.1-mini", {"headers": {"x-token": KEY}}, None),
-        ("openai/gpt-4.1-mini", {"http_client": httpx.Client(transport=httpx.MockTransport(print))}, None),
+        ("openai/gpt-4.1-mini", {"http_client": Mock().client}, None),
         ("https://elsewhere.invalid/v1", {}, None),
     ],
 )

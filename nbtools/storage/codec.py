@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..errors import StorageError
-from ..text import redact
+from ..text import dumps, redact
 
 T = TypeVar("T")
 # Fields that hold a provider's or a tool's own JSON, where any number is in range.
@@ -30,7 +30,7 @@ def _plain(value: Any) -> Any:
 
 def dump(value: Any, secrets: Iterable[str] = ()) -> str:
     text = json.dumps(value, default=_plain, ensure_ascii=False)
-    text = redact(text, (json.dumps(secret)[1:-1] for secret in secrets))
+    text = redact(text, (dumps(secret)[1:-1] for secret in secrets))  # as they stand inside a JSON string
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair becomes its JSON escape
 
 

@@ -107,6 +107,8 @@ class _Plain:
                 return self._convert(value[()])
         if isinstance(value, bytes | bytearray):
             return _bytes(bytes(value[: 4 * self.limit + 8]), len(value))
+        if is_a(value, "pydantic.main", "BaseModel"):
+            return self._convert(value.model_dump())  # which honours exclusions and secrets, and need not be a dict
         if (fields := fields_of(value)) is not None:
             pairs = [[as_text(self.of(key)), self.of(item)] for key, item in self._some(fields.items())]
             joined = dict(pairs)
@@ -155,9 +157,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if is_a(value, "pydantic.main", "BaseModel"):
-        return dict(value.model_dump())  # which honours exclusions and secrets
-    if is_a(value, "sqlite3", "Row"):
+    if is_a(value, "pydantic.main", "BaseModel") or is_a(value, "sqlite3", "Row"):
         return dict(value)
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
 
