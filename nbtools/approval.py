@@ -45,14 +45,18 @@ class Gate:
             decision, record.decided_by = await self._decide(step, rule == "auto", earlier, must_ask)
             if not isinstance(decision, Approve):
                 return self._decline(step, decision)
+            asked_about = step.arguments
             if not self._take_edit(step, decision):
                 return False
+            if record.decided_by == "approver" and step.arguments is not asked_about:
+                # Asked again, it might edit its own edit, and so make a new operation out of a repeat.
+                earlier = self.context.journal.earlier(tool, step.call())
             record.decision, record.arguments = "edited" if step.edited else "approved", step.arguments
             if tool.review and not self.recording.review(step):
                 self.asker.need_reviewer(step)
             if (verdict := self._once(step, decision, earlier) if tool.once else True) is not None:
                 return verdict
-            must_ask = "This call was made elsewhere in the meantime, or your edit made it a repeat."
+            must_ask = "Asking again: the edit, or another kernel, has changed whether this call is a repeat."
 
     async def _decide(
         self, step: Step, auto: bool, earlier: Operation | None, must_ask: str
@@ -62,7 +66,7 @@ class Gate:
                 return approval, "replay"
             if auto:
                 return Approve(), "policy"
-            if step.tool.always_allowed and not self.context.settings.approver:
+            if step.tool.always_allowed and not (self.context.settings.approver or self.asker.setback):
                 return Approve(), "always"
         return await self.asker.approval(step, earlier, must_ask or self.recording.why_not(step))
 
@@ -91,7 +95,7 @@ class Gate:
         """Whether to run. None if the decision was made without knowing what the journal now says."""
         journal = self.context.journal
         earlier = journal.earlier(step.tool, step.call())
-        if earlier and earlier != seen:
+        if earlier != seen and (earlier or not decision.again):  # Reuse must not run an edited call
             return None
         if earlier is None or decision.again:
             step.operation = journal.begin(step.tool, step.call(), earlier)

@@ -16,12 +16,16 @@ from .interrupts import interruptible
 from .messages import Result
 from .run import Run
 
+STOPPED = "You stopped the run. To carry on, use %chat resume, or chat.resume()."
+
 
 class Asker:
     """Gets the decisions for the calls of one reply."""
 
     def __init__(self, context: Context, run: Run, steps: Sequence[Step]) -> None:
         self.context, self.run, self.steps, self.front = context, run, steps, context.front
+        self.setback = ""  # says which call of this reply was refused or failed, if a person is there to be told
+        self._posed = False
 
     async def approval(self, step: Step, earlier: Operation | None, note: str) -> tuple[Decision, Decider]:
         if approver := self.context.settings.approver:
@@ -33,7 +37,7 @@ class Asker:
         if self.front.cannot_ask:
             return self._unattended(step, earlier), "unattended"
         if step.question is None or step.question.call != step.call(earlier=earlier):
-            self._pose(step, earlier, note)
+            self._pose(step, earlier, note or (self.setback if step.tool.always_allowed else ""))
             self._pose_later(step)
         assert step.question
         return await self._answer(step, step.question), "person"
@@ -56,21 +60,28 @@ class Asker:
                 "Give the chat a reviewer, then resume."
             )
 
-    async def reconsider(self, step: Step) -> None:
-        """If this call was refused or failed, approvals of later ones given before that was known lapse."""
-        if not step.failed and step.record.status not in ("rejected", "denied", "invalid", "error"):
+    async def after(self, step: Step) -> None:
+        """Take the clicks made while a call ran. If it was refused or failed, approvals given unknowingly lapse."""
+        if question := step.question:
+            self.front.withdraw(question)
+        later = (other for other in self.steps if other.index > step.index and other.record.status == "pending")
+        asked = [other.question for other in later if other.question] if self._posed else []
+        if asked:
+            self.front.poll(0)
+            await self.context.runner.until(lambda: not self.front.busy)
+        if any(isinstance(one.answer, Stop) for one in asked):
+            raise Stopped(STOPPED)
+        if self.front.cannot_ask or not (
+            step.failed or step.record.status in ("rejected", "denied", "invalid", "error")
+        ):
             return
-        question = step.question
         known = question.answered_at if question and isinstance(question.answer, Reject) else math.inf
-        self.front.poll(0)  # clicks made while the tool ran
-        await self.context.runner.until(lambda: not self.front.busy)
-        for later in self.steps:
-            asked = later.question
-            waiting = later.record.status == "pending" and later.index > step.index
-            if waiting and asked and isinstance(asked.answer, Approve) and asked.answered_at < known:
-                outcome = "was rejected" if step.record.status == "rejected" else "did not succeed"
-                asked.answer, asked.note = (None, f"Asking again: {step.tool.name}, before this call, {outcome}.")
-                self.front.pose(asked)
+        outcome = "was rejected" if step.record.status == "rejected" else "did not succeed"
+        self.setback = f"Asking again: {step.tool.name}, before this call, {outcome}."
+        for one in asked:
+            if isinstance(one.answer, Approve) and one.answered_at < known:
+                one.answer, one.note = None, self.setback
+                self.front.pose(one)
 
     def close(self) -> None:
         for step in self.steps:
@@ -81,6 +92,7 @@ class Asker:
         if step.question:
             self.front.withdraw(step.question)
         note = " ".join(filter(None, (self.run.label, note)))
+        self._posed = True
         step.question = Question(step.call(earlier=earlier), step.tool, note)
         self.front.pose(step.question)
 
@@ -107,7 +119,7 @@ class Asker:
         if question.answer is None:
             raise ApprovalRequired(f"{step.tool.name} needs a decision, and {self.front.cannot_ask}.")
         if isinstance(question.answer, Stop):
-            raise Stopped("You stopped the run. To carry on, use %chat resume, or chat.resume().")
+            raise Stopped(STOPPED)
         return question.answer
 
     async def _from(self, decider: Any, *arguments: object) -> Decision:

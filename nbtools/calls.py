@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from .messages import Result
-from .text import Json
+from .text import Json, canonical
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,12 @@ class Respond:
 
 
 Decision = Approve | Reject | Respond
+
+
+def changed(before: Json, after: Json) -> list[str]:
+    """The names of the arguments that an edit added, left out or altered."""
+    names = dict.fromkeys([*before, *after])
+    return [n for n in names if canonical([n in before, before.get(n)]) != canonical([n in after, after.get(n)])]
 
 
 def approve_all(call: ToolCall, result: Result | None = None) -> Approve:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 R = TypeVar("R", bound=Runner)
+INTERRUPTED = "KeyboardInterrupt: To carry on, use %chat resume, or chat.resume()."
 
 
 def find_front(transcript: bool) -> Front:
@@ -74,6 +75,7 @@ class Chat(Settings):
     def __post_init__(self) -> None:
         self._messages: list[Message] = []
         self._ledger, self._transport, self._busy = Ledger(), Transport(), threading.Lock()
+        self._keys: set[str] = set()
         self._run: Run | None = None
         self._replay: Replay | None = None
         self._home, self._id = Path.cwd(), _new_id()
@@ -152,7 +154,7 @@ class Chat(Settings):
             run.join(self._messages, self._ledger.new_run())
             self._run = run
         earlier = {message.run for message in self._messages} - {run.number}
-        context.emit(RunStarted(self.endpoint.label, len(earlier)))
+        context.emit(RunStarted(self.endpoint.label, len(earlier), tuple(run.usage)))
         return await converse(context, requester, run)
 
     @contextmanager
@@ -162,6 +164,7 @@ class Chat(Settings):
         with self._alone(), outside_any_call():
             self.tools = self.tools  # wraps any plain function that was appended
             tools = by_name(self.tools if run.tools is None else run.tools)
+            tools = {name: held for name, held in tools.items() if run.only is None or name in run.only}
             offered = by_name([*tools.values(), *([run.output.tool] if run.output else [])])
             run.check(offered)
             if self.executor:
@@ -170,11 +173,15 @@ class Chat(Settings):
                 check_tools(self.executor, tools.values())
             front, journal = find_front(transcript), self._journal()
             runner, secrets = make_runner(front.poll), self._secrets()
+            front.secrets = secrets
             context = Context(self._aside(), tools, runner, front, self._ledger, journal, self._replay_file(), secrets)
             requester = Requester(context, self._transport, [tool.definition for tool in offered.values()])
             try:
                 with front:
                     yield context, requester, runner
+            except KeyboardInterrupt as interrupt:  # IPython shows this in place of a page of our frames
+                vars(interrupt)["_render_traceback_"] = lambda: [INTERRUPTED]
+                raise
             finally:
                 journal.flush()
 
@@ -191,7 +198,9 @@ class Chat(Settings):
         return Journal(locate(self.journal, self._home), self._id)
 
     def _secrets(self) -> list[str]:
-        return self.endpoint.secrets(shortest=12) if self.model else []
+        """Those of earlier endpoints too, which may still be in a prompt or a result."""
+        self._keys.update(self.endpoint.secrets(shortest=12) if self.model else ())
+        return sorted(self._keys, key=len, reverse=True)
 
     def _replay_file(self) -> Replay | None:
         if self.replay is None:
@@ -299,7 +308,10 @@ class Chat(Settings):
         return calls_frame(self._ledger.calls)
 
     def __repr__(self) -> str:
-        model = self.endpoint.label if self.model else "no model"
+        try:
+            model = self.endpoint.label
+        except SettingError:
+            model = "no usable model" if self.model else "no model"
         sizes = f"{count(len(self.tools), 'tool')}, {count(len(self._messages), 'message')}"
         return f"<Chat {model}, {sizes}, {self.total}{', can resume' * bool(self._run and not self._run.reply)}>"
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from .calls import CallRecord, Operation, Status, ToolCall
+from .calls import CallRecord, Operation, Status, ToolCall, changed
 from .events import CallFinished, Event
 from .front import Front, Question
 from .messages import Result
@@ -73,6 +73,13 @@ class Step:
     def noted(self, result: Result, *notes: str) -> Result:
         """The result, led by what the model must know to read it rightly."""
         if self.edited:
-            notes = (f"a person changed the arguments to {dumps(self.arguments)}", *notes)
+            notes = (self._edit(), *notes)
         lead = "".join(f"[Note: {note}]\n" for note in notes)
         return replace(result, text=lead + result.text) if lead else result
+
+    def _edit(self) -> str:
+        if len(whole := dumps(self.arguments)) <= 1000:
+            return f"a person changed the arguments to {whole}"
+        names = changed(self.record.proposed or {}, self.arguments)  # the rest would be paid for again and again
+        edits = (f"{n} to {dumps(self.arguments[n])}" if n in self.arguments else f"{n} to be left out" for n in names)
+        return f"a person changed the arguments, and only these: {', '.join(edits)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class RunStarted:
     model: str
     earlier_runs: int  # how many runs the conversation already holds
+    usage: Sequence[Usage] = ()  # what a resumed run has used so far
 
 
 @dataclass(slots=True)

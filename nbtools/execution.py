@@ -13,7 +13,7 @@ from .calls import Approve, Reject
 from .context import Step
 from .events import CallDecided, CallFinished
 from .messages import Result
-from .text import dumps, redact, shorten
+from .text import HIDDEN, dumps, redact, shorten
 from .tools.invoke import Outcome, finish, invoke
 from .tools.results import cut, render
 
@@ -30,9 +30,10 @@ class Execution:
         """On the caller's thread, so that the tool can use a connection made in a cell."""
         self._start(step)
         call = step.call(operation_id=step.operation and step.operation.id)
-        outcome = invoke(step.tool.bind(step.values), call)
-        if inspect.isawaitable(outcome.value):
-            await self.context.runner.resolve(finish(outcome, call))
+        with self.context.front.running(private=step.tool.review):
+            outcome = invoke(step.tool.bind(step.values), call)
+            if inspect.isawaitable(outcome.value):
+                await self.context.runner.resolve(finish(outcome, call))
         await self._deliver(step, outcome)
 
     async def together(self, steps: Sequence[Step]) -> None:
@@ -119,6 +120,10 @@ class Execution:
             outcome.fail(error)
             outcome.traceback = redact(outcome.traceback, secrets)
             result = Result(redact(f"The tool ran, but its result cannot be sent: {error}", secrets), is_error=True)
+        if isinstance(outcome.value, str):  # `%calls` shows the value, and the notebook saves that
+            outcome.value = redact(outcome.value, secrets)
+        elif HIDDEN in result.text:
+            outcome.value = result.text
         return result if result.text.strip() else replace(result, text=dumps(result.text))
 
     def _keep(self, step: Step, outcome: Outcome, result: Result) -> None:

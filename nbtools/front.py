@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TextIO
@@ -64,6 +65,7 @@ class Front:
     """Nobody is watching, as in a script with no terminal. Subclasses show the run, and can ask."""
 
     wants_deltas = False
+    secrets: Sequence[str] = ()
     cannot_ask = "nobody is there to ask"  # empty when a person can be asked
     unattended = True  # whether NBTOOLS_UNATTENDED applies
 
@@ -88,6 +90,11 @@ class Front:
     def busy(self) -> bool:
         """Whether a click has arrived and is not yet acted on."""
         return False
+
+    @contextmanager
+    def running(self, private: bool) -> Iterator[None]:
+        """Round a tool's run on the caller's thread. A `private` one is to be reviewed."""
+        yield
 
     def pose(self, question: Question) -> None:
         """Put a question before the person, or put it again. This does not wait."""

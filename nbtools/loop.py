@@ -57,11 +57,12 @@ async def answer_calls(context: Context, run: Run) -> None:
                     allowed.append(step)
                 else:
                     await execution.alone(step)
-                await gate.asker.reconsider(step)
+                if step not in allowed[-1:]:
+                    await gate.asker.after(step)
             if allowed:
                 await execution.together(allowed)
                 for step in allowed:
-                    await gate.asker.reconsider(step)
+                    await gate.asker.after(step)
     finally:
         stopped = [step.record for step in steps if step.record.status == "running"]
         for record in stopped:

@@ -102,7 +102,8 @@ class Job:
                 self._total.add(row)
                 self._paid |= row.tariff.basis != "replayed"
         self._failed += self._errors[position] is not None
-        bar.set_postfix_str(self._total.money + f", {self._failed:,} failed" * bool(self._failed), refresh=False)
+        failures = f", {self._failed:,} failed" if self._failed else ""
+        bar.set_postfix_str(self._total.money + failures, refresh=False)
         bar.update()
 
     def _value(self, name: str, position: int) -> Result:

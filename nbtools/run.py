@@ -51,6 +51,7 @@ class Run:
     tool_choice: str | Json = "auto"
     tools: Any = None  # in place of the chat's
     output: Output | None = None
+    only: Collection[str] | None = None  # by name, so that a resumed run gets the tools as they are then
     label: str = ""  # tells a card's reader which row of a `map` it is for
     replaces: Collection[int] = ()  # runs that it takes the place of, if they are still the latest
     iteration: int = 0

@@ -136,8 +136,8 @@ _RULE = {name: (wanted, test) for names, wanted, test in _RULES for name in name
 
 def _checked(name: str, value: Any) -> Any:
     if name not in NAMES:
-        close = get_close_matches(name, NAMES, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"They are: {', '.join(NAMES)}."
+        close = get_close_matches(name, NAMES, 1, cutoff=0.7)
+        hint = f"Did you mean {close[0]}?" if close else "For a field of the request, use params={'temperature': 0}."
         raise SettingError(f"That is not a setting. {hint}")
     if name == "tools":
         return list(by_name(value or []).values())

@@ -1,6 +1,9 @@
 """The run as plain text, and its questions at a prompt."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from textwrap import indent
 
 from .calls import Approve, Reject, Respond
@@ -31,7 +34,9 @@ class Terminal(Front):
     def _say(self, text: str, end: str = "\n") -> None:
         if end and self._streamed:
             text, self._streamed = f"\n{text}", False
-        print(_CONTROL.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n")), end=end, flush=True)
+        text = _CONTROL.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n"))
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
     def show(self, event: Event) -> None:
         match event:
@@ -40,6 +45,7 @@ class Terminal(Front):
             case _ if not self._transcript:
                 super().show(event)
             case RunStarted():
+                self._usage += event.usage
                 self._say(f"[{heading(event)}]")
             case TextDelta(text):
                 self._say(text, end="")
@@ -75,15 +81,23 @@ class Terminal(Front):
         if question.answer:
             return
         others = [q for q in self._questions if q.routine and q is not question] if question.routine else []
-        self._say(_describe(question))
-        for other in others:
-            self._say(f"Then {_describe(other)}")
         arguments = question.call.arguments
-        try:
-            while question.answer is None:
-                arguments = self._review(question) if question.result else self._approve(question, arguments, others)
-        except EOFError:
-            question.decide(Stop())
+        with self.showing(question):
+            for other in others:
+                self._say(f"Then {describe(other)}")
+            try:
+                while question.answer is None:
+                    if question.result:
+                        self._review(question)
+                    else:
+                        arguments = self._approve(question, arguments, others)
+            except EOFError:
+                question.decide(Stop())
+
+    @contextmanager
+    def showing(self, question: Question) -> Iterator[None]:
+        self._say(describe(question))
+        yield
 
     def _approve(self, question: Question, arguments: Json, others: list[Question]) -> Json:
         earlier = question.call.earlier
@@ -113,6 +127,8 @@ class Terminal(Front):
         text = input('name=value, or all the arguments as {"JSON": ...}: ').strip()
         name, _, value = (part.strip() for part in text.partition("="))
         try:
+            if "=" not in text and not text.startswith("{"):
+                raise ValueError("Write the argument's name, then =, then its value.")
             edited = parse(text) if text.startswith("{") else arguments | {name: _typed(question, name, value)}
             problems = question.problems(edited)
         except ValueError as error:
@@ -124,7 +140,7 @@ class Terminal(Front):
         self._say(visible(f"Before: {dumps(question.call.arguments)}\nAfter:  {dumps(edited)}"))
         return dict(edited)
 
-    def _review(self, question: Question) -> Json:
+    def _review(self, question: Question) -> None:
         match self._choose({"y": "send", "e": "send other text", "n": "withhold", "s": "stop"}):
             case "y":
                 question.decide(Approve())
@@ -134,16 +150,17 @@ class Terminal(Front):
                 question.decide(Reject(input("Reason (optional): ").strip()))
             case "s":
                 question.decide(Stop())
-        return {}
 
     def _choose(self, menu: dict[str, str]) -> str:
         """A key or its whole label. Anything else, an empty line too, decides nothing."""
         typed = input(", ".join(f"[{key}] {label}" for key, label in menu.items()) + ": ").strip().lower()
         typed = {"yes": "y", "no": "n"}.get(typed, typed)
-        return next((key for key, label in menu.items() if typed in (key, label)), "")
+        if not (choice := next((key for key, label in menu.items() if typed in (key, label)), "")):
+            self._say(f"Type one of: {', '.join(menu)}.")
+        return choice
 
 
-def _describe(question: Question) -> str:
+def describe(question: Question) -> str:
     call, result = question.call, question.result
     if result:
         images = f"\n(and {count(len(result.images), 'image')})" if result.images else ""

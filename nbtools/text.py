@@ -72,9 +72,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+HIDDEN = "[hidden]"
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
-        text = text.replace(secret, "[hidden]")
+        text = text.replace(secret, HIDDEN)
     return text
 
 
@@ -90,4 +93,6 @@ def _reveal(match: re.Match[str]) -> str:
 
 def visible(text: str) -> str:
     """Write invisible and direction-changing characters as JSON escapes. JSON keeps its meaning."""
+    if text.replace("\n", "").replace("\t", "").isprintable() and not _BLANK.search(text):
+        return text
     return _NOT_PLAIN.sub(_reveal, text)

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def need(present, reason):
 def isolated(tmp_path, monkeypatch):
     """Each test has its own directory, and so its own journal, and none of the user's keys or proxies."""
     monkeypatch.chdir(tmp_path)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     names = [name for preset in PRESETS.values() for name in (preset.key_env, preset.url_env) if name]
     names += [name for name in os.environ if name.lower().endswith("_proxy")]
     for name in [*names, "NBTOOLS_UNATTENDED", "NBTOOLS_JOURNAL", "NBTOOLS_UI"]:

@@ -91,7 +91,10 @@ class Kernel:
         self._send(self.wait_for(label, index), {"method": "update", "state": {"value": value}, "buffer_paths": []})
 
     def click(self, label, index=0):
-        self._send(self.wait_for(label, index), {"method": "custom", "content": {"event": "click"}})
+        self.press(self.wait_for(label, index))
+
+    def press(self, button):
+        self._send(button, {"method": "custom", "content": {"event": "click"}})
 
     def shows(self, text):
         return any(text in str(state.get("value")) for state in self.widgets.values())

@@ -233,3 +233,31 @@ Chat(ScriptedModel(call("double", n=21), lambda turn: f"It is {turn.result}"), t
     assert "ApprovalRequired" in subprocess.run([sys.executable, "-c", script], input="y\n", **options).stderr
     os.close(keys)
     os.close(terminal)
+
+
+def test_reuse_never_runs_a_call_that_was_edited_into_a_new_one(server, pay, ran, typing):
+    typing("e", "to=Bob", "y", "n", "")
+    server.chat(paying(1), paying(1), tools=[tool(pay, approve="auto", once=True)]).ask("Pay")
+    assert ran == [("Ann", 1)]
+
+
+def test_an_approvers_edit_into_a_repeat_is_not_edited_again(server, pay, ran):
+    def double(call):
+        return Approve(call.arguments | {"amount": call.arguments["amount"] * 2})
+
+    reply = server.chat(paying(1), paying(1), tools=[tool(pay, once=True)], approver=double).ask("Pay")
+    assert ran == [("Ann", 2)] and reply.calls[1].status == "reused"
+
+
+def test_an_always_allowed_call_returns_to_the_person_after_one_before_it_is_rejected(server, pay, ran, typing):
+    pay.always_allowed = True
+    typing("n", "", "n", "")
+    both = calls(("backup", {}), ("pay", {"to": "Ann", "amount": 1}))
+    reply = server.chat(both, tools=[pay, tool(lambda: 1, name="backup")]).ask("Go")
+    assert ran == [] and [record.status for record in reply.calls] == ["rejected", "rejected"]
+
+
+def test_the_terminal_shows_a_file_name_that_is_not_valid_text(server, typing, capsys):
+    typing("y")
+    server.chat(calls(("ls", {})), tools=[tool(lambda: "caf\udce9.txt", name="ls")]).ask("Go")
+    assert "caf\\udce9.txt" in capsys.readouterr().out

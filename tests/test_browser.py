@@ -172,10 +172,11 @@ def test_three_calls_show_together_and_come_back_when_one_fails(start):
     notebook.button("Approve all").click()
     expect(notebook.page.get_by_text("Asking again: note, before this call, did not succeed.")).to_have_count(2)
     expect(notebook.output(3)).to_contain_text(re.compile(r"Cell In\[2\], line 12, in note"))
-    notebook.button("Approve", card=2).click()
-    notebook.button("Reject", card=1).click()
-    expect(notebook.cards.nth(2)).to_contain_text("was rejected")
-    notebook.button("Approve", card=2).click()
+    expect(notebook.cards).to_have_count(2)
+    notebook.button("Approve", card=1).click()
+    notebook.button("Reject", card=0).click()
+    expect(notebook.cards).to_have_text([re.compile("was rejected")])
+    notebook.button("Approve").click()
     assert ran(notebook) == ["a", "b", "C", "fail", "e"]
 
 

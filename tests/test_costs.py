@@ -1,4 +1,4 @@
-"""Costs against hand calculations, and the tables and plot made from them."""
+"""Costs against independently computed figures, and the tables and plot made from them."""
 
 import json
 import sys
@@ -163,7 +163,7 @@ def mixed(server):
 def test_a_total_says_what_it_leaves_out_and_keeps_currencies_apart(mixed):
     assert str(mixed.total) == (
         "3 iterations · 200 tokens in, 20 out (leaves out 1 request with no counts) · "
-        "$0.1200 + 10.00 RUB (leaves out 1 request of unknown cost)"
+        "$0.1200 + 10.00 RUB (your prices, leaves out 1 request of unknown cost)"
     )
     sums = [[2, 0.12, "USD", 1, 1], [1, 10, "RUB", 0, 0]]
     for by in ("run", "model"):
@@ -179,7 +179,7 @@ def test_two_currencies_have_no_single_cost(server):
 
 
 def test_a_tiny_cost_is_not_shown_as_nothing(server):
-    assert server.chat(prices=Prices(input=0.002, output=0)).ask("Hi").total.money == "$0.000000200"
+    assert server.chat(prices=Prices(input=0.002, output=0)).ask("Hi").total.money == "$0.000000200 (your prices)"
 
 
 def test_by_tool_charges_a_result_to_every_later_request(server):

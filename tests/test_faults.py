@@ -1,4 +1,4 @@
-"""Faults that users of other clients have reported, numbered as in the shared list of them."""
+"""Faults that users of other clients have reported."""
 
 import json
 
@@ -72,7 +72,7 @@ FRAGMENTS = {
 
 
 @pytest.mark.parametrize("case", FRAGMENTS)
-def test_1_to_5_fragments_gather_into_the_right_calls(server, start, ran, case):
+def test_fragments_gather_into_the_right_calls(server, start, ran, case):
     events, wanted = FRAGMENTS[case]
     start(Raw(sse(*events, end()))).ask("Go")
     assert ran == wanted
@@ -92,30 +92,30 @@ def with_arguments(api, value):
 
 
 @pytest.mark.parametrize(("value", "wanted"), [({"x": 1}, {"x": 1}), ('{"x":1}', {"x": 1}), (None, {}), ("null", {})])
-def test_6_and_8_arguments_may_be_an_object_a_string_or_null(server, start, ran, api, value, wanted):
+def test_arguments_may_be_an_object_a_string_or_null(server, start, ran, api, value, wanted):
     start(whole(with_arguments(api, value)), api=api).ask("Go")
     assert ran == [("f", wanted)]
     assert ("call", "a", wanted) in server.last.turns  # which reads a string, except in Messages
 
 
-def test_7_no_arguments_at_all_are_an_empty_object(server, start, ran, api, stream):
+def test_no_arguments_at_all_are_an_empty_object(server, start, ran, api, stream):
     start(calls(("f", "")), api=api, stream=stream).ask("Go")
     assert ran == [("f", {})]
     assert server.last.turns[1][2] == {}
 
 
-def test_8_null_arguments_still_meet_the_schema(server, start, api):
+def test_null_arguments_still_meet_the_schema(server, start, api):
     start(whole(with_arguments(api, None)), api=api, tools=[tool(lambda x: x, name="f", approve="auto")]).ask("Go")
     assert "'x' is a required property" in server.last.results[0]
 
 
-def test_9_calls_run_whatever_the_finish_reason(start, ran, api, stream):
+def test_calls_run_whatever_the_finish_reason(start, ran, api, stream):
     changes = [('reason": "tool_calls"', 'reason": "stop"'), ('reason": "tool_use"', 'reason": "end_turn"')]
     start(edited(calls(X1), api, stream, *changes), api=api).ask("Go")
     assert ran == [X1]
 
 
-def test_10_no_calls_end_the_loop_whatever_the_finish_reason(server, start, api, stream):
+def test_no_calls_end_the_loop_whatever_the_finish_reason(server, start, api, stream):
     chat = start(edited(Say(), api, stream, ('"stop"', '"tool_calls"'), ('"end_turn"', '"tool_use"')), api=api)
     assert (chat.ask("Go").finish_reason, len(server.requests)) == ("stop", 1)
     chat.ask("Again")
@@ -123,40 +123,40 @@ def test_10_no_calls_end_the_loop_whatever_the_finish_reason(server, start, api,
 
 
 @pytest.mark.parametrize("arguments", ['{"path":"a","text":"he', '{"path":"a"}', ""], ids=["raw", "patched", "empty"])
-def test_11_a_call_cut_off_by_the_token_limit_does_not_run(server, start, ran, api, stream, arguments):
+def test_a_call_cut_off_by_the_token_limit_does_not_run(server, start, ran, api, stream, arguments):
     start(calls(X1, ("f", arguments), cut=True), api=api, stream=stream).ask("Go")
     assert ran == [X1]
     assert "cut off" in server.last.results[1]
     assert [turn[2] for turn in server.last.turns if turn[0] == "call"] == [{"x": 1}, {}]
 
 
-def test_11_a_responses_call_marked_incomplete_does_not_run(start, ran):
+def test_a_responses_call_marked_incomplete_does_not_run(start, ran):
     body = with_arguments("responses", "")
     body["output"][0]["status"] = "incomplete"
     start(whole(body | {"status": "completed"}), api="responses").ask("Go")
     assert not ran
 
 
-def test_12_broken_json_is_answered_and_replaced(server, start, ran, api):
+def test_broken_json_is_answered_and_replaced(server, start, ran, api):
     start(calls(("f", '{"x":"a')), api=api).ask("Go")
     assert not ran
     assert "not valid JSON" in server.last.results[0]
     assert server.last.turns[1][2] == {}
 
 
-def test_13_a_stream_that_ends_in_mid_call_runs_nothing(start, ran, api):
+def test_a_stream_that_ends_in_mid_call_runs_nothing(start, ran, api):
     with pytest.raises(ProviderError, match="ended before the reply was complete"):
         start(Raw(render(calls(("f", "")), api, True).chunks[:2]), api=api, retries=0).ask("Go")
     assert not ran
 
 
-def test_14_clashing_ids_are_renamed_in_call_and_result(server, start, ran, api, stream):
+def test_clashing_ids_are_renamed_in_call_and_result(server, start, ran, api, stream):
     start(edited(calls(X1, X2), api, stream, ("call_0_0", "a"), ("call_0_1", "a")), api=api).ask("Go")
     assert (ran, server.last.results) == ([X1, X2], ["1", "2"])
     assert len({id_ for kind, id_, _ in server.last.turns if kind == "call"}) == 2
 
 
-def test_15_usage_is_read_after_the_finish_reason(start):
+def test_usage_is_read_after_the_finish_reason(start):
     usage = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 2}}
     tokens = start(Raw(sse(delta(content="a"), end("stop"), usage))).ask("Go").usage[0].tokens
     assert (tokens.input, tokens.output) == (1, 2)
@@ -173,26 +173,26 @@ RUNNING = {
 }
 
 
-def test_16_the_latest_running_total_wins(start, api):
+def test_the_latest_running_total_wins(start, api):
     assert start(Raw(sse(*map(RUNNING[api], (1, 2, 3)))), api=api).ask("Go").usage[0].tokens.output == 3
 
 
-def test_17_comments_are_skipped(start, api):
+def test_comments_are_skipped(start, api):
     chunks = [part for chunk in render("Hello there", api, True).chunks for part in (b": wait\n\n", chunk)]
     assert start(Raw(chunks), api=api).ask("Go").text == "Hello there"
 
 
 @pytest.mark.parametrize("ending", ["\r", "\n", "\r\n"])
-def test_18_any_line_ending_and_no_space_after_the_colon(start, api, ending):
+def test_any_line_ending_and_no_space_after_the_colon(start, api, ending):
     (data,) = edited("Hello there", api, True, ("\n", ending), ("data: ", "data:")).chunks
     assert start(Raw([bytes([byte]) for byte in data]), api=api).ask("Go").text == "Hello there"
 
 
-def test_19_unicode_separators_do_not_end_a_line(start, api):
+def test_unicode_separators_do_not_end_a_line(start, api):
     assert start("a\u2028b\u2029c\x85d", api=api).ask("Go").text == "a\u2028b\u2029c\x85d"
 
 
-def test_20_an_error_event_is_raised_or_retried_without_its_partial_text(start, api):
+def test_an_error_event_is_raised_or_retried_without_its_partial_text(start, api):
     event = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     failing = Raw([*render("Half an answer", api, True).chunks[:3], b"event: error\n", *sse(event)])
     with pytest.raises(ProviderError, match="Overloaded"):
@@ -211,23 +211,23 @@ SIGNED = {"google": {"thought_signature": "c2ln"}}
     ],
     ids=["with the call", "on its own"],
 )
-def test_21_a_thought_signature_goes_back_on_its_call(server, start, events):
+def test_a_thought_signature_goes_back_on_its_call(server, start, events):
     start(Raw(sse(*events, piece("f", "{}", id="b"), end()))).ask("Go")
     assert [call.get("extra_content") for call in server.last.body["messages"][1]["tool_calls"]] == [SIGNED, None]
 
 
-def test_21_an_error_may_be_wrapped_in_an_array(start, api):
+def test_an_error_may_be_wrapped_in_an_array(start, api):
     with pytest.raises(ProviderError) as caught:
         start(Raw([b'[{"error": {"code": 400, "message": "No signature"}}]'], 400), api=api).ask("Go")
     assert caught.value.message == "No signature"
 
 
-def test_22_reasoning_content_goes_back_on_its_message(server, start):
+def test_reasoning_content_goes_back_on_its_message(server, start):
     start(Raw(sse(delta(reasoning_content="Let "), delta(reasoning_content="me"), piece("f", id="a"), end()))).ask("Go")
     assert server.last.body["messages"][1]["reasoning_content"] == "Let me"
 
 
-def test_23_thinking_blocks_go_back_unchanged_and_in_order(server, start):
+def test_thinking_blocks_go_back_unchanged_and_in_order(server, start):
     blocks = [
         {"type": "thinking", "thinking": ""},
         {"type": "redacted_thinking", "data": "xyz"},
@@ -242,7 +242,7 @@ def test_23_thinking_blocks_go_back_unchanged_and_in_order(server, start):
 
 
 @pytest.mark.parametrize("sealed", [{"encrypted_content": "gAAA"}, {}], ids=["encrypted", "only an id"])
-def test_24_responses_reasoning_goes_back_encrypted_or_not_at_all(server, start, sealed):
+def test_responses_reasoning_goes_back_encrypted_or_not_at_all(server, start, sealed):
     thought = {"type": "reasoning", "id": "rs_1", "summary": []} | sealed
     call = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
     start(whole({"output": [thought, call | {"id": "fc_1"}]}), api="responses").ask("Go")
@@ -250,7 +250,7 @@ def test_24_responses_reasoning_goes_back_encrypted_or_not_at_all(server, start,
     assert server.last.body["input"][1:-1] == ([thought, call | {"id": "fc_1"}] if sealed else [call])
 
 
-def test_25_an_interrupt_leaves_no_call_unanswered(server, start, api):
+def test_an_interrupt_leaves_no_call_unanswered(server, start, api):
     def f(x: int):
         raise KeyboardInterrupt
 
@@ -263,12 +263,12 @@ def test_25_an_interrupt_leaves_no_call_unanswered(server, start, api):
     assert second.startswith("Not run")
 
 
-def test_26_a_forced_choice_lets_the_model_answer(server, start, api):
+def test_a_forced_choice_lets_the_model_answer(server, start, api):
     server.default = lambda request: "Done" if "auto" in str(request.body["tool_choice"]) else calls(X1)
     assert len(start(api=api, tool_choice="required").ask("Go").calls) == 1
 
 
-def test_27_arrays_have_items_and_rarer_keywords_are_checked_here(server, start, api):
+def test_arrays_have_items_and_rarer_keywords_are_checked_here(server, start, api):
     def f(p: tuple[int, int]): ...
 
     above = {"name": "g", "parameters": {"properties": {"n": {"type": "number", "exclusiveMinimum": 0}}}}
@@ -279,13 +279,13 @@ def test_27_arrays_have_items_and_rarer_keywords_are_checked_here(server, start,
     assert "less than or equal to the minimum" in server.last.results[0]
 
 
-def test_28_cached_tokens_are_charged_once(start, api, stream):
+def test_cached_tokens_are_charged_once(start, api, stream):
     prices = Prices(input=10, output=0, cache_read=1)
     reply = start(Say("Hi", input=100, cached=90), api=api, stream=stream, prices=prices).ask("Go")
     assert reply.cost == pytest.approx((10 * 10 + 90 * 1) / 1e6)
 
 
-def test_29_a_retry_does_not_run_a_tool_again(server, start, ran, api):
+def test_a_retry_does_not_run_a_tool_again(server, start, ran, api):
     start(calls(X1), error(500, "Oops", retry_after="0"), api=api).ask("Go")
     assert ran == [X1]
     assert server.requests[1].raw == server.requests[2].raw

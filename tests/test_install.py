@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from browser import eventually
 from conftest import ROOT
+from support import eventually
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("NBTOOLS_TEST_EVERYTHING"), reason="set NBTOOLS_TEST_EVERYTHING=1"),

@@ -225,3 +225,94 @@ def test_a_traceback_points_at_the_line_of_the_cell(kernel, server):
     server.queue(calls(("broken", {"n": 0})))
     kernel.run('\n%%tool --approve auto broken(n: int)\n"""Breaks."""\n\nx = 1\nx / n')
     assert ", line 6, in broken\n        x / n" in kernel.run("%ask Go").text
+
+
+def test_a_late_click_on_approve_all_approves_no_later_call(kernel, server):
+    server.queue(calls(PARIS, PARIS), calls(*[("weather", {"city": "Unseen"})] * 2))
+    cell = kernel.start("chat.ask('Weather?')")
+    first = kernel.wait_for("Approve all")
+    kernel.click("Approve all")
+    kernel.until(lambda: len(kernel.find(value="Unseen")) == 2)
+    kernel.press(first)
+    kernel.click("Stop")
+    assert kernel.finish(cell).status == "error" and kernel.value("ran") == ["Paris", "Paris"]
+
+
+def test_many_calls_are_shown_ten_at_a_time(kernel, server):
+    server.queue(calls(*[("weather", {"city": str(n)}) for n in range(23)]))
+    cell = kernel.start("chat.ask('Weather?')")
+    for words in ("order. 13 more", "order. 3 more", "<b>3 calls"):
+        kernel.until(lambda words=words: kernel.shows(words))
+        kernel.until(lambda: len(kernel.find(description="Approve all")) == 1)
+        kernel.click("Approve all")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == [str(n) for n in range(23)]
+
+
+def test_stop_holds_back_an_auto_call_too(kernel, server):
+    server.queue(calls(("wait", {}), ("write", {}), PARIS))
+    kernel.run("%%tool wait()\nwhile not os.path.exists('started'): time.sleep(0.01)\ntime.sleep(0.5)")
+    kernel.run("%%tool --approve auto write()\nran.append('written')")
+    cell = kernel.start("chat.ask('Go')")
+    kernel.wait_for("Approve", 1)
+    kernel.click("Approve")
+    kernel.until(lambda: kernel.shows("running"))
+    kernel.click("Stop", 1)
+    (kernel.folder / "started").touch()
+    assert kernel.finish(cell).status == "error" and kernel.value("ran") == []
+
+
+def test_a_card_is_shown_again_after_a_tool_clears_the_output(kernel, server):
+    server.queue(calls(("train", {})), calls(PARIS))
+    kernel.run("%%tool --approve auto train()\nfrom IPython.display import clear_output\nclear_output()")
+    cell = kernel.start("chat.ask('Go');")
+    kernel.wait_for("Approve")
+    kinds = [m["msg_type"] for m in kernel.messages if m["msg_type"] in ("clear_output", "display_data")]
+    assert kinds[-2:] == ["clear_output", "display_data"]
+    kernel.click("Approve")
+    assert "Sunny in Paris" in kernel.finish(cell).outputs[-1]["text/plain"]
+
+
+@pytest.mark.parametrize("ui", ["widgets", "text"])
+def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, server, ui):
+    server.queue(calls(("private", {})))
+    kernel.run(f"import logging\nlog = logging.Logger('log')\nlog.addHandler(logging.StreamHandler())\nUI = {ui!r}")
+    kernel.run("%%tool --approve auto --review private()\nx = str(9000 + 731)\nlog.warning(x)\ndisplay(x)\nx")
+    cell = kernel.start("os.environ['NBTOOLS_UI'] = UI\nchat.ask('Go')")
+    if ui == "text":
+        kernel.until(lambda: "9731\n'9731'" in "".join(output["text/plain"] for output in cell.outputs))
+        kernel.type("n")
+        kernel.type("")
+    else:
+        kernel.click("Withhold")
+    assert "9731" not in kernel.finish(cell).text + cell.html and "Withheld" in server.last.results[0]
+
+
+def test_editing_a_reviewed_result_keeps_its_invisible_characters(kernel, server):
+    server.queue(calls(("private", {})))
+    kernel.run("%%tool --approve auto --review private()\nreturn 'a,b\\r\\nBob,1\\u00a0000'")
+    cell = kernel.start("chat.ask('Go')")
+    kernel.edit("result", kernel.widgets[kernel.wait_for("result")]["value"].replace("Bob", "X"))
+    kernel.click("Send")
+    assert kernel.finish(cell).status == "ok" and server.last.results[0].endswith("a,b\r\nX,1\u00a0000")
+
+
+def test_a_table_is_shown_as_it_was_returned_and_without_the_key(kernel, server):
+    server.queue(calls(("see", {}), ("change", {}), ("leak", {})))
+    kernel.run("import pandas as pd\ndf = pd.DataFrame({'n': [111]})")
+    tools = "def see(): return df\ndef change(): df.loc[0, 'n'] = 9731\ndef leak(): return pd.Series([KEY])"
+    kernel.run(f"%%tool --approve auto\n{tools}")
+    page = kernel.run("chat.ask('Go');").html
+    assert "<td>111</td>" in page and "9731" not in page and "[hidden]" in page
+    assert KEY not in kernel.run("%calls").html
+
+
+def test_a_large_call_can_be_switched_to_json_and_approved(kernel, server):
+    server.queue(calls(("plot", {"points": [[1, 2]] * 30_000, "title": "a"})))
+    kernel.run("%%tool plot(points: list, title: str)\nran.append((len(points), title))")
+    cell = kernel.start("chat.ask('Go')")
+    kernel.edit("title", "b")
+    kernel.click("Edit as JSON")
+    kernel.wait_for("arguments")
+    kernel.click("Approve")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == [(30_000, "b")]
+    assert server.last.results[0].startswith('[Note: a person changed the arguments, and only these: title to "b"]')

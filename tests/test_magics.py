@@ -9,7 +9,7 @@ from IPython.core.completer import provisionalcompleter
 from IPython.core.error import UsageError
 from wire import KEY, calls, error
 
-from nbtools import LimitReached, ProviderError
+from nbtools import LimitReached, ProviderError, SettingError, StorageError
 
 
 @pytest.fixture
@@ -179,6 +179,10 @@ def test_names_in_braces_are_replaced(run, server):
         ("%chat set max_costs=1", "Did you mean max_cost"),
         ("%chat resume", "no stopped run"),
         ("%chat clear", "reset"),
+        ("%chat set temperature=0", "params="),
+        ("%chat set prices=Prices(input=1, output=2)", "Assign it to a variable"),
+        ("%chat set base_url=None", "provider/name"),
+        ("%chat save {name}", "{{name}}"),
         ("%usage --by week", '"run", "model" or "tool"'),
     ],
 )
@@ -327,3 +331,62 @@ def test_reprs_say_what_matters_and_hold_no_key(run, server):
     assert repr(run("r = %ask Hi\nr")) == "<Reply 'Done.', 0 calls, cost unknown>"
     assert repr(run("%chat").tools) == "[<Tool pay(to, amount): ask, once>]"
     assert "test-model, 1 tool, 2 messages" in repr(run("%chat")) and KEY not in repr(run("%chat"))
+
+
+@pytest.mark.parametrize(
+    "cell", ["d = {}\nd['k'] = %ask What is it?", "r: object = %ask What is it?", "%ask\u00a0What is\\\nit?"]
+)
+def test_a_prompt_is_kept_wherever_a_magic_may_stand(run, server, cell):
+    run(cell)
+    assert server.last.prompts == ["What is it?"]
+
+
+def test_the_remainder_operator_is_left_alone(run):
+    assert run("ask = 3\nx = (10\n  %ask + 1)\n%ask Hi?\nx") == 2
+
+
+@pytest.mark.parametrize("cell", ["%%ask --out draft['b']\nHi", "%%ask --out draft --tools no\nMend {{draft}}"])
+def test_a_failure_unbinds_no_variable_but_the_reply(run, cell):
+    run("draft = 'mine'")
+    with pytest.raises(UsageError):
+        run(cell)
+    assert run("draft") == "mine"
+
+
+def test_resume_uses_the_tools_as_they_are_now_and_binds_its_own_run(run, server):
+    run("ran = []\n%chat set max_iterations=1")
+    run("%%tool --approve auto wipe()\nran.append(1)")
+    server.queue(calls(("wipe", {})), calls(("wipe", {})))
+    with pytest.raises(LimitReached):
+        run("%%ask --tools wipe --out a\nGo")
+    with pytest.raises(UsageError):
+        run("%%ask --out b --tool-choice nope\nGo")
+    run("%%tool --approve deny wipe()\nran.append(2)")
+    run("%chat set max_iterations=5\n%chat resume")
+    assert run("ran, a.text, 'b' in globals()") == ([1], "Done.", False)
+
+
+def test_a_function_that_would_hide_a_notebook_variable_is_refused_too(run):
+    run("df = [1]")
+    with pytest.raises(UsageError, match="global df"):
+        run("%%tool\ndef clean(n, *rest, flag=False, **more):\n    df = df[n:]")
+
+
+@pytest.mark.parametrize("typed", ["{{name}}", "my chat.json  # keep it", "'my chat.json'"])
+def test_save_and_load_take_a_name_as_people_type_it(run, tmp_path, typed):
+    run(f"name = 'my chat.json'\n%ask Hi\n%chat save {typed}\n%chat reset")
+    with pytest.raises(StorageError, match="would wipe"):
+        run(f"%chat save {typed}")
+    run(f"%chat load {typed}")
+    assert (tmp_path / "my chat.json").exists() and len(run("%chat").messages) == 2
+
+
+def test_a_key_stays_hidden_after_the_endpoint_changes(run, server, tmp_path):
+    run(f"%ask My key is {{{{key}}}}\n%model other --base-url {server.url}/other\n%chat save chat.json")
+    assert KEY not in (tmp_path / "chat.json").read_text("utf-8")
+
+
+def test_the_name_of_a_file_that_is_no_image_is_not_sent_in_its_place(run, tmp_path):
+    (tmp_path / "expenses.csv").write_text("a,b")
+    with pytest.raises(SettingError, match="Attach its text or table"):
+        run("%chat").ask("Clean this", "expenses.csv")

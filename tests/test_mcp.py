@@ -97,7 +97,7 @@ def test_the_magic_takes_a_url_and_options(shell):
 def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shell, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("SHOP_TOKEN", "for the shop")
-    shell.run(f"%tools mcp --env SHOP_TOKEN {shlex.join(SHOP)}")
+    shell.run(f"%tools mcp --env SHOP_TOKEN python {shlex.quote(SHOP[1])}")
     tools = shell.run("%chat").tools
     about = json.loads(run_calls(tools, call("about"))[0].result)
     assert about["env"]["SHOP_TOKEN"] == "for the shop" and KEY not in about["env"].values()

@@ -36,7 +36,7 @@ ANSWERS = {
         "ask": [SCRIPT, "ends at `ERROR disk full`", "5 iterations"],
         "plot": ["image/png"],
         "budget": ["would pass max_cost", "3 iterations"],
-        "resume": ["ends at `ERROR disk full`", "2 iterations"],
+        "resume": ["ends at `ERROR disk full`", "5 iterations"],
         "cache": [r"save up to \$0\.00[1-9]"],
         "replay-cost": [r"First: .*\$0\.00[1-9]", r"Second: .*\$0\.00 \(replayed\)"],
     },

@@ -52,7 +52,7 @@ def test_a_typed_answer_follows_tool_calls_and_the_conversation_goes_on(server, 
         (list[Trip], {"value": [TRIP]}, [VALUE]),
         (dict[str, int], {"value": {"value": 1}}, {"value": 1}),
         (Score, {"Points": 3}, Score(Points=3)),
-        (Tree, {"value": {"children": [{}]}}, Tree(children=[Tree()])),
+        (Tree, {"children": [{}]}, Tree(children=[Tree()])),
     ],
 )
 def test_the_value_has_the_type_that_was_asked_for(server, kind, arguments, value):

@@ -204,7 +204,7 @@ def test_version_1_opens_whole_and_resumes(server, resave):
     FILE.write_bytes(resave(V1.read_text("utf-8")).encode())
     chat = load(server, tools=fixtures.SETTINGS["tools"], approver=approve_all)
     assert [m.text for m in chat.messages if m.text] == [fixtures.PROMPT, "Холодно. Paid.", "And in Oslo?"]
-    assert chat.total.money == "0.3500 RUB (leaves out 1 request of unknown cost)"
+    assert chat.total.money == "0.3500 RUB (your prices, leaves out 1 request of unknown cost)"
     assert chat.usage_by("tool")["est_input_tokens"].sum() == 500
     assert chat.calls["status"].tolist() == ["ok", "ok", "rejected", "replaced", "pending"]
     chat.save("again.json")

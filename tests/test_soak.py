@@ -14,10 +14,10 @@ from contextlib import closing, suppress
 from functools import partial
 
 import psutil
-from browser import eventually
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel import Kernel
+from support import eventually
 from wire import APIS, KEY, RESET, Raw, Say, calls, error, render
 
 from nbtools import Approve, NbtoolsError, Reject, Respond, approve_all, tool
@@ -182,7 +182,7 @@ def test_exactly_the_allowed_calls_run_in_order_and_each_call_gets_one_result(se
 def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
     """A real Ctrl-C can land between any two lines, so each line of a run takes its turn."""
     server.default = lambda request: "Done." if request.results else calls(("f", {"n": 1}), ("f", {"n": 2}))
-    streams, ran = (sys.stdout, sys.stderr), []
+    writes, ran = (sys.stdout.write, sys.stderr.write), []
     f = tool(lambda n: ran.append(n), name="f")
 
     def interrupted_at(target):
@@ -213,5 +213,5 @@ def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
         assert not [n for n in ran if told[n - 1].startswith("Not run")], target
         assert len(chat.calls) == len(told), target
         chat.ask("Again")
-        assert (sys.stdout, sys.stderr) == streams, target
+        assert (sys.stdout.write, sys.stderr.write) == writes, target
     assert target > 500

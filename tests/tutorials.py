@@ -19,7 +19,7 @@ READER = {
     "01-quickstart": {"cell-10": ("Approve", ("city", "Paris", "Lisbon"))},
     "02-analyst": {
         "ask-sql": ("Approve", ("sql", "FROM orders", "FROM orders WHERE status = 'paid'")),
-        "ask-customer": ("Send", ("", "c1@example.com", "hidden")),
+        "ask-customer": ("Send", ("result", "c1@example.com", "hidden")),
     },
     "03-side-effects": {
         "ask-three": ("Approve", ("amount", "80", "60")),

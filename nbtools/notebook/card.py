@@ -117,7 +117,7 @@ class CallCard(Card):
     def always(self) -> None:
         self.approve(always=True)
         if self.question.answer:
-            self.deck.approve_all(self.question.tool)
+            self.deck.always_allow(self.question.tool)
 
     def switch_view(self) -> None:
         self.form.switch()
@@ -150,4 +150,8 @@ class ReviewCard(Card):
         )
 
     def send(self) -> None:
-        self.decide(Approve() if self.text.value == self.shown else Respond(self.text.value))
+        assert self.question.result
+        edited = self.text.value
+        for char in set(self.question.result.text):  # what was shown as an escape goes back to itself
+            edited = edited.replace(visible(char), char)
+        self.decide(Approve() if self.text.value == self.shown else Respond(edited))

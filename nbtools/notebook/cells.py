@@ -2,7 +2,9 @@
 
 import ast
 import dis
+import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Unpack
@@ -16,6 +18,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 def define(shell: Any, header: str, body: str, first_line: int, **options: Unpack[Options]) -> list[Tool]:
     """`first_line` is the line of the cell that `%%tool` is on. With a `header`, the cell itself is the tool."""
     # The magic's own line becomes a comment, so that a traceback's line numbers are the cell's.
+    body = textwrap.dedent(body)
     raw = "#\n" * (first_line - 1) + f"# %%tool\n{body}"
     source = shell.transform_cell(raw)
     filename = shell.compile.cache(source, _cell_number(shell), raw)
@@ -48,7 +51,11 @@ def _functions(shell: Any, module: ast.Module, filename: str, options: Options) 
             "%%tool name(parameters)"
         )
     exec(shell.compile(module, filename, "exec"), shell.user_global_ns, shell.user_ns)
-    return [tool(shell.user_ns.get(name), **options) for name in names]
+    tools = [tool(shell.user_ns.get(name), **options) for name in names]
+    for made in tools:
+        if code := getattr(made.function, "__code__", None):
+            _refuse_shadowing(made.name, code, shell.user_ns)
+    return tools
 
 
 def _as_function(header: str, body: list[ast.stmt], line: int) -> ast.FunctionDef | ast.AsyncFunctionDef:
@@ -82,7 +89,8 @@ def _own_nodes(nodes: list[Any]) -> Iterator[ast.AST]:
 
 def _refuse_shadowing(name: str, code: CodeType, notebook: dict[str, Any]) -> None:
     """A local that is read before it is assigned means the notebook's variable, which the assignment hides."""
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    arguments = inspect.getargs(code)
+    parameters = [*arguments.args, arguments.varargs, arguments.varkw]
     unassigned, read_on = {*code.co_varnames, *code.co_cellvars} - {*parameters}, {}
     for action, variable, line in _uses(code):
         if variable in unassigned and action == "LOAD":

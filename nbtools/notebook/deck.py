@@ -1,7 +1,6 @@
 """The cards of a run, in one place, with Approve all."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import ipywidgets as w
@@ -10,75 +9,81 @@ from ..calls import Approve
 from ..front import Question, Stop
 from ..text import count
 from .card import CallCard, Card, ReviewCard
+from .echo import Echo
 from .parts import Parts, mark
 
-ECHO_S = 5
-
-
-class Echo:
-    """Runs an action once the browser has sent all its edits.
-
-    While one edit of a field is unanswered, as it is when a tool keeps the kernel busy, the browser holds back
-    the next, and a click overtakes it. A value sent through a link inside the browser comes back after those edits.
-    """
-
-    def __init__(self, parts: Parts) -> None:
-        self._ping, self._pong = parts.make(w.IntText), parts.make(w.IntText)
-        parts.widgets.insert(0, w.jsdlink((self._ping, "value"), (self._pong, "value")))
-        self._pong.observe(lambda _: self.tick(), "value")
-        self._ping.value = 1
-        self.waiting: list[tuple[int, float, Callable[[], object]]] = []
-
-    def then(self, action: Callable[[], object]) -> None:
-        if not self._pong.value:  # a front end with no links
-            action()
-        else:
-            self.waiting.append((self._ping.value + 1, time.monotonic() + ECHO_S, action))
-            self._ping.value += 1
-
-    def tick(self) -> None:
-        while self.waiting and (self._pong.value >= self.waiting[0][0] or time.monotonic() > self.waiting[0][1]):
-            self.waiting.pop(0)[2]()
+MAX_CARDS = 10  # undecided ones on the page; more would be slow to draw, and too many to read
 
 
 class Deck:
     def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+        self._parts, self._bar_parts = parts, Parts()
         self.box = parts.box(css="nbt-deck")
         self._cards: dict[Question, tuple[Card, Any]] = {}
+        self._queued: list[Question] = []
         self._echo: Echo | None = None
+        self._bar_for: list[Question] = []
 
     def show(self, question: Question) -> None:
-        if self._echo is None:
-            self._echo = Echo(self._parts)
-            self._count = self._parts.make(w.HTML)
-            every = self._parts.button("Approve all", lambda: self.after_edits(self.approve_all), "nbt-go")
-            self.box.children = (self._parts.row(self._count, every, css="nbt-bar nbt-none"),)
         if question in self._cards:
             self._cards[question][0].reopen()
+            self._bar_for = []
+        elif question.result is None and (self._queued or len(self._open()) >= MAX_CARDS):
+            self._queued.append(question)
         else:
-            # Each card has a slot, since taking one out of a box redraws those below, and loses what is half typed.
-            slot = next((slot for slot in self.box.children[1:] if not slot.children), None)
-            if slot is None:
-                self.box.children += (slot := self._parts.box(),)
-            card = (ReviewCard if question.result else CallCard)(question, self)
-            self._cards[question], slot.children = (card, slot), (card.box,)
+            self._draw(question)
+
+    def _draw(self, question: Question) -> None:
+        if self._echo is None:
+            self._echo = Echo(self._parts)
+            self.box.children = (self._parts.row(css="nbt-bar nbt-none"),)
+        # Each card has a slot, since taking one out of a box redraws those below, and loses what is half typed.
+        slot = next((slot for slot in self.box.children[1:] if not slot.children), None)
+        if slot is None:
+            self.box.children += (slot := self._parts.box(),)
+        card = (ReviewCard if question.result else CallCard)(question, self)
+        self._cards[question], slot.children = (card, slot), (card.box,)
         self.moved()
 
     def remove(self, question: Question) -> None:
-        if question in self._cards:  # not if it could not be drawn
+        if question in self._queued:
+            self._queued.remove(question)
+        elif question in self._cards:
             card, slot = self._cards.pop(question)
             slot.children = ()
             card.parts.close()
             self.moved()
 
     def moved(self) -> None:
-        calls = sum(question.result is None for question in self._cards)
-        mark(self.box.children[0], "nbt-none", calls < 2)
-        self._count.value = f"<b>{count(calls, 'call')}</b>, which run in order" if calls > 1 else ""
         # Either class starts a moment in which buttons ignore the mouse, so that the second
         # click of a double click cannot land on a card that has just moved under it.
         self.box._dom_classes = ("nbt-deck", "nbt-b" if "nbt-a" in self.box._dom_classes else "nbt-a")
+
+    def _open(self) -> list[Question]:
+        return [question for question in self._cards if question.answer is None]
+
+    def refresh(self) -> None:
+        """Draw the next cards once the last are decided, and bring Approve all up to date."""
+        if self._queued and not self._open():
+            ready, self._queued = self._queued[:MAX_CARDS], self._queued[MAX_CARDS:]
+            for question in ready:
+                self._draw(question)
+        routine = [question for question in self._cards if question.routine]
+        if self._echo is None or (routine and set(routine) <= set(self._bar_for)) or not (routine or self._bar_for):
+            return
+        # A new button for new calls: a late click or key press on the old one must not approve them unseen.
+        bar, old, self._bar_parts, self._bar_for = self.box.children[0], self._bar_parts, Parts(), routine
+        bar.children = ()
+        if len(routine) > 1:
+            more = f". {len(self._queued)} more will follow" if self._queued else ""
+            bar.children = (
+                self._bar_parts.make(w.HTML, value=f"<b>{count(len(routine), 'call')}</b>, which run in order{more}"),
+                self._bar_parts.button(
+                    "Approve all", lambda: self.after_edits(lambda: self.approve(routine)), "nbt-go"
+                ),
+            )
+        mark(bar, "nbt-none", not bar.children)
+        old.close()
 
     def after_edits(self, action: Callable[[], object]) -> None:
         if self._echo and (self._echo.waiting or any(card.touched for card, _ in self._cards.values())):
@@ -86,20 +91,27 @@ class Deck:
         else:
             action()
 
-    def approve_all(self, tool: object = None) -> None:
-        for question, (card, _) in list(self._cards.items()):
-            if isinstance(card, CallCard) and question.routine and tool in (None, question.tool):
+    def approve(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            card = self._cards[question][0] if question in self._cards else None
+            if isinstance(card, CallCard) and question.routine:
                 card.approve()
 
+    def always_allow(self, tool: object) -> None:
+        self.approve([question for question in self._cards if question.tool is tool])
+        for question in [question for question in self._queued if question.tool is tool and question.routine]:
+            self._queued.remove(question)
+            question.decide(Approve())
+
     def stop(self) -> None:
-        for question in self._cards:
+        for question in [*self._cards, *self._queued]:
             if question.answer is None or isinstance(question.answer, Approve):
                 question.answer = None
                 question.decide(Stop())
 
     @property
     def waiting(self) -> bool:
-        return any(question.answer is None for question in self._cards)
+        return bool(self._open())
 
     @property
     def busy(self) -> bool:
@@ -110,5 +122,6 @@ class Deck:
             self._echo.tick()
 
     def close(self) -> None:
-        for question in list(self._cards):
-            self.remove(question)
+        self._bar_parts.close()
+        for card, _ in self._cards.values():
+            card.parts.close()

@@ -11,12 +11,16 @@ from ..tools.tool import RULES
 from .lines import TOOL_OPTIONS
 from .magics import NbtoolsMagics
 
-# Strings and comments are matched too, only so that what looks like a magic inside them is passed over.
-_LINE_MAGIC = re.compile(
-    r"^(?P<lead>[ \t]*(?:[\w.]+[ \t]*=[ \t]*)?)%(?P<name>ask|chat)[ \t]+(?P<text>[^\r\n]*)"
-    r"""|^[ \t]*[%!].*|\#.*|\"\"\"(?:\\[\s\S]|[^\\])*?\"\"\"|'''(?:\\[\s\S]|[^\\])*?'''"""
-    r"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""",
-    re.MULTILINE,
+# Strings, comments and brackets are matched too, so that what looks like a magic inside them is passed over.
+_TOKEN = re.compile(
+    r"""
+      ^(?P<lead>[ \t]*(?:[^\#\n%=]+=[ \t]*)?) %(?P<name>ask|chat) [^\S\r\n]+ (?P<text>(?:.*\\\r?\n(?=.))*[^\r\n]*)
+    | ^[ \t]*(?:[\w.]+[ \t]*=[ \t]*)?[%!][^\W\d].* | \#.*
+    | (?P<quotes>"{3}|'{3}) (?:\\[\s\S]|[^\\])*? (?P=quotes)
+    | (?P<quote>["']) (?:\\.|[^\\\n])*? (?P=quote)
+    | (?P<bracket>[][(){}])
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -29,14 +33,19 @@ def keep_prompts(lines: list[str]) -> list[str]:
         return [f"get_ipython().run_cell_magic('ask', {whole[1].strip()!r}, {whole[2]!r})\n"]
     if cell.lstrip().startswith("%%"):
         return lines
-    return _LINE_MAGIC.sub(_as_call, cell).splitlines(keepends=True)
+    depth = 0
 
-
-def _as_call(match: re.Match[str]) -> str:
-    if not match["name"]:
+    def as_call(match: re.Match[str]) -> str:
+        nonlocal depth
+        if match["bracket"] or (depth and match[0].lstrip().startswith("%")):  # inside brackets, % is the operator
+            depth = max(0, depth + sum(map(match[0].count, "([{")) - sum(map(match[0].count, ")]}")))
+        elif match["name"] and not depth:
+            text = re.sub(r"\\\r?\n", " ", match["text"])
+            quiet = ";" if match["name"] == "ask" and "=" not in match["lead"] else ""  # the transcript shows it
+            return f"{match['lead']}get_ipython().run_line_magic({match['name']!r}, {text!r}){quiet}"
         return match[0]
-    quiet = ";" * (match["name"] == "ask" and "=" not in match["lead"])  # the transcript has shown the reply
-    return f"{match['lead']}get_ipython().run_line_magic({match['name']!r}, {match['text']!r}){quiet}"
+
+    return _TOKEN.sub(as_call, cell).splitlines(keepends=True)
 
 
 def _complete(shell: Any, event: Any) -> list[str]:

@@ -63,7 +63,7 @@ class Field:
             if len(text) > 32 or "\n" in text or _LONG_TEXT.search(self.name):
                 return w.Textarea, {"value": text, "rows": rows_for(text)}, str
             return w.Text, {"value": text}, str
-        text = "" if start is None else visible(pretty(start))
+        text = "" if start is None else _as_json(start)
         if kind in ("integer", "number") and len(text) <= 32:
             return w.Text, {"value": text}, _number
         self._about.append("In JSON, since it holds invisible characters." if kind == "string" else "In JSON.")
@@ -107,6 +107,11 @@ def _without_null(schema: Json) -> tuple[Json, bool]:
     return schema | others[0] if len(others) == 1 else schema, len(others) < len(options)
 
 
+def _as_json(value: Any) -> str:
+    compact = dumps(value)
+    return visible(pretty(value) if len(compact) < 20_000 else compact)
+
+
 def _number(text: str) -> Any:
     try:
         return parse(text.strip())
@@ -144,12 +149,15 @@ class Form:
         if self.as_json:
             self._json, self.box.children = None, self._fill(arguments)
         else:
-            text, self._fields = visible(pretty(arguments)), []
+            text, self._fields = _as_json(arguments), []
+            self._untouched = (text, arguments)
             traits = {"description": "arguments", "value": text, "rows": rows_for(text)}
             self._json = self._parts.editor(w.Textarea, self._changed, "nbt-input", **traits)
             self.box.children = [self._json]
 
     def read(self) -> tuple[Json, list[Problem]]:
+        if self.as_json and self._json.value == self._untouched[0]:
+            return self._untouched[1], []
         if self.as_json:
             try:
                 whole = parse(self._json.value)

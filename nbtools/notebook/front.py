@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from ..front import Front
-from ..terminal import Terminal
 from .kernel import Pump, request, running_cell
-from .still import OUTLIVED, Still
+from .still import OUTLIVED, Still, Typed
 
 
 def in_kernel(shell: Any, transcript: bool) -> Front:
@@ -30,4 +29,4 @@ def in_kernel(shell: Any, transcript: bool) -> Front:
 
         with suppress(AttributeError):
             return Live(transcript, Pump(shell))
-    return Terminal(True, transcript)
+    return Typed(True, transcript)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
@@ -11,8 +11,9 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
+from ..calls import changed
 from ..messages import Image, Result
-from ..text import Json, canonical, pretty, shorten, visible
+from ..text import MAX_NESTING, Json, pretty, redact, shorten, visible
 from ..tools.frames import excerpt, shape
 
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or `from $3 to $4` would be typeset
@@ -38,18 +39,22 @@ def _maths(state: StateInline, silent: bool) -> bool:
     return True
 
 
-# With no image rule, a Markdown image is only a link, and loads nothing.
-_parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
+# With no image rule, a Markdown image is only a link, and loads nothing. References can multiply a page's size.
+_parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
+_parser.enable(["table", "strikethrough"]).disable(["image", "reference"])
 _parser.inline.ruler.before("escape", "maths", _maths)
 
 
-def _encodable(source: str) -> str:
-    return source if source.isascii() else source.encode(errors="replace").decode()
-
-
 def markdown(source: str) -> str:
-    links = '<a target="_blank" rel="noopener noreferrer" href='
-    return tag("div", "nbt-text", _parser.render(_encodable(source)).replace("<a href=", links))
+    """What would be slow to lay out, or too deep to lay out whole, is shown as it was written."""
+    source = source.encode(errors="replace").decode()  # a delta may end in half a surrogate pair
+    lines = source.split("\n")
+    table_cells = len(lines) * max(row.count("|") for row in lines)  # short rows are filled out
+    tokens = _parser.parse(source) if table_cells < 20_000 + len(source) // 2 else []
+    if not tokens or max(token.level for token in tokens) >= MAX_NESTING - 1:
+        return pre(source)
+    page = _parser.renderer.render(tokens, _parser.options, {})
+    return tag("div", "nbt-text", page.replace("<a href=", '<a target="_blank" rel="noopener noreferrer" href='))
 
 
 def text(source: str) -> str:
@@ -80,35 +85,46 @@ def result(sent: Result) -> str:
     return pre(sent.text) + images(sent.images)
 
 
-def table(frame: Any) -> str:
+def table(frame: Any, secrets: Sequence[str]) -> str:
     """Built here, since pandas would round what the model gets in full."""
+
+    def cells(name: str, values: Sequence[object]) -> str:
+        return "".join(f"<{name}>{text(shorten(redact(str(value), secrets), 80))}</{name}>" for value in values)
+
     part = excerpt(frame, 10, 20)
     index = ", ".join(str(name) for name in part.index.names if name is not None)
-    rows = [_cells("th", [index, *part.columns])]
+    rows = [cells("th", [index, *part.columns])]
     columns = [part.iloc[:, position].array for position in range(part.shape[1])]
     for position, label in enumerate(part.index):
         if len(part) < len(frame) and position == len(part) - len(part) // 4:
-            rows.append(_cells("td", ["…"] * (len(columns) + 1)))
-        rows.append(_cells("th", [label]) + _cells("td", [column[position] for column in columns]))
+            rows.append(cells("td", ["…"] * (len(columns) + 1)))
+        rows.append(cells("th", [label]) + cells("td", [column[position] for column in columns]))
     body = "".join(f"<tr>{row}</tr>" for row in rows)
-    size = shape(frame) + ", shown in part" * (part.size < frame.size)
+    size = shape(frame) + (", shown in part" if part.size < frame.size else "")
     return tag("div", "nbt-table", f"<table>{body}</table>") + line("nbt-dim", size)
-
-
-def _cells(name: str, values: Sequence[object]) -> str:
-    return "".join(f"<{name}>{text(shorten(str(value), 80))}</{name}>" for value in values)
 
 
 def changes(before: Json, after: Json) -> str:
     """The lines of each edited argument that differ, before and after."""
     parts = []
-    for name in dict.fromkeys([*before, *after]):
-        if canonical([name in before, before.get(name)]) != canonical([name in after, after.get(name)]):
-            old, new = (_lines(side, name) for side in (before, after))
-            diff = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
-            rows = "".join(tag("del" if row[0] == "-" else "ins", "", text(row[1:])) for row in diff if row[0] != "@")
-            parts.append(tag("div", "nbt-change", f"<b>{text(name)}</b><div>{rows}</div>"))
+    for name in changed(before, after):
+        pieces = _differences(_lines(before, name), _lines(after, name))
+        rows = "".join(tag(kind, "", text("\n".join(lines))) for kind, lines in pieces if lines)
+        parts.append(tag("div", "nbt-change", f"<b>{text(name)}</b><div>{rows}</div>"))
     return "".join(parts)
+
+
+def _differences(old: list[str], new: list[str]) -> Iterator[tuple[str, list[str]]]:
+    for _ in ("the same end", "the same start"):
+        while old and new and old[-1] == new[-1]:
+            del old[-1], new[-1]
+        old, new = old[::-1], new[::-1]
+    if len(old) * len(new) > 1_000_000:  # difflib would take minutes
+        yield from (("del", old), ("ins", new))
+        return
+    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            yield from (("del", old[old_start:old_end]), ("ins", new[new_start:new_end]))
 
 
 def _lines(arguments: Json, name: str) -> list[str]:

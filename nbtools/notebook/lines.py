@@ -7,6 +7,8 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
+from ..messages import Result
+from ..template import Template
 from ..text import shorten
 
 TOOL_OPTIONS = {"approve": True, "parallel": False, "once": False, "review": False}  # whether each takes a value
@@ -45,6 +47,19 @@ def braced(text: str) -> str | None:
     return match and match[1].strip()
 
 
+def path(text: str, namespace: dict[str, Any]) -> str:
+    """A file's name as {{name}}, in quotes, or bare, with any comment after it left off."""
+    quoted = re.match(r"""(["'])(.*?)\1\s*(#.*)?$""", text)
+    if quoted:
+        return quoted[2]
+    text = re.sub(r"\s+#.*", "", text)
+    if (name := braced(text)) is not None:
+        return str(variable(name, namespace))
+    if re.search(r"[{}]|^\$", text):
+        raise UsageError("To take the file's name from a variable, write {{name}} alone.")
+    return text
+
+
 def setting(text: str, namespace: dict[str, Any]) -> tuple[str, Any]:
     """NAME=VALUE, where the value is {{name}}, a Python literal, or plain text."""
     name, equals, value = (part.strip() for part in text.partition("="))
@@ -57,8 +72,14 @@ def setting(text: str, namespace: dict[str, Any]) -> tuple[str, Any]:
             f"A notebook saves its cells, so {name} comes only from a variable: %chat set {name}={{{{name}}}}. "
             "Delete it from this line."
         )
+    if name == "replay" and value.lower() in ("none", "off", "false"):
+        return name, None
     try:
         literal = ast.literal_eval(value.capitalize() if value in ("true", "false") else value)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return name, value
+        if name not in _TEXT_SETTINGS and re.fullmatch(r"[\w.]+\(.*\)", value):
+            raise UsageError(
+                f"Code is not run here. Assign it to a variable, then: %chat set {name}={{{{variable}}}}"
+            ) from None
+        return name, Template(value).fill(lambda inner: Result(str(variable(inner, namespace))))[0]
     return name, value if name in _TEXT_SETTINGS and not isinstance(literal, str | None) else literal

@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
-from typing import Self
+from typing import Any, Self
 
 import ipywidgets as w
 from IPython.display import display
@@ -14,7 +16,7 @@ from .deck import Deck
 from .html import style
 from .kernel import Pump
 from .parts import Parts
-from .still import OUTLIVED, Still
+from .still import NOTHING, OUTLIVED, Still, publishing
 
 FRAME_S = 0.12
 SEAL_CHARS = 8000  # finished blocks past this size move to a widget of their own, and are not sent again
@@ -44,18 +46,38 @@ class Live(Still):
             self._deck.box,
             css="nbt nbt-live",
         )
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
-        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": NO_WIDGETS}
-        self._handle = display(bundle, raw=True, display_id=True)
+        self._display()
         self._painter.start()
         self._pump.start()
         return self
+
+    def _display(self) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": NO_WIDGETS}
+        self._handle = display(bundle, raw=True, display_id=True)
+
+    @contextmanager
+    def running(self, private: bool) -> Iterator[None]:
+        """A tool that clears the cell's output takes the cards with it, so they are shown again."""
+        cleared = []
+
+        def clear(original: Callable[..., None], *arguments: Any, **named: Any) -> None:
+            cleared.append(True)
+            original(*arguments, **named)
+
+        try:
+            with super().running(private), publishing("clear_output", clear):
+                yield
+        finally:
+            if cleared:
+                self._handle.update(NOTHING, raw=True)  # in case it was an Output widget that was cleared
+                self._display()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._over.set()
         self._pump.stop()
         with self._painting:
-            record = self.transcript.freeze(error) or {"text/html": "", "text/plain": ""}
+            record = self.transcript.freeze(error) or NOTHING
             self._handle.update(record, raw=True)
             self._deck.close()
             if self._pump.reconnected:  # a reloaded page gets no display updates, so the widget must stay
@@ -65,7 +87,7 @@ class Live(Still):
         self._painter.join()
 
     def show(self, event: Event) -> None:
-        self.transcript.add(event)
+        super().show(event)
         self._dirty = True
 
     def _keep_painting(self) -> None:
@@ -92,6 +114,10 @@ class Live(Still):
     def pose(self, question: Question) -> None:
         self._deck.show(question)
 
+    def prompt(self, question: Question) -> None:
+        if question.answer is None:
+            self._deck.refresh()
+
     def withdraw(self, question: Question) -> None:
         self._deck.remove(question)
 
@@ -104,6 +130,7 @@ class Live(Still):
             self.cannot_ask = OUTLIVED
             self._pump.stop()
             return False
+        self._deck.refresh()
         waiting = self._deck.waiting
         self._pump.step(timeout if waiting else 0)
         self._deck.tick()

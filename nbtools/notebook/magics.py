@@ -19,6 +19,7 @@ from ..providers.presets import PRESETS
 from ..run import Reply
 from ..settings import NAMES
 from ..template import Template
+from ..text import count
 from ..tools.results import render
 from . import lines
 from .kernel import request
@@ -42,12 +43,12 @@ def as_typed(method: Magic) -> Magic:
     return no_var_expand(magic)
 
 
-def _parse(magic: Any, line: str, hint: str) -> Any:
+def _parse(magic: Any, line: str, hint: str, cell: bool = False) -> Any:
     """What cannot be read is not repeated back, since it may be a key."""
     options, extra = magic.parser.parse_known_args([word.strip("\"'") for word in line.split()])
     if extra:
         usage = " ".join(magic.parser.format_usage().split()[1:])
-        raise UsageError(f"Write it as {usage}. {hint}".strip())
+        raise UsageError(f"Write it as {'%' if cell else ''}{usage}. {hint}".strip())
     return options
 
 
@@ -135,7 +136,7 @@ class NbtoolsMagics(Magics):
             print(f"Providers: {', '.join(PRESETS)}. For any other, add --base-url.")
 
     def _choose(self, options: Any) -> None:
-        chat, source = self.conversation, lines.braced(options.name or "")
+        source = lines.braced(options.name or "")
         changes = {name: value for name in ("base_url", "api") if (value := getattr(options, name)) or options.name}
         if options.name:
             changes["model"] = lines.variable(source, self.shell.user_ns) if source else options.name
@@ -144,10 +145,14 @@ class NbtoolsMagics(Magics):
                 named = options.key_env if re.fullmatch("[A-Z_][A-Z_0-9]{,40}", options.key_env) else "given"
                 raise UsageError(f"The environment variable {named} is not set. --key-env takes a name, not a key.")
             changes["api_key"] = os.environ[options.key_env]
-        trial = chat._aside()
+        self._set(changes)
+
+    def _set(self, changes: dict[str, Any]) -> None:
+        trial = self.conversation._aside()
         trial.set(**changes)
-        _ = trial.endpoint  # a mistake leaves the earlier model in place
-        chat.set(**changes)
+        if trial.model is not None:
+            _ = trial.endpoint  # a mistake leaves the earlier model in place
+        self.conversation.set(**changes)
 
     @with_help()
     @argument("--out", metavar="VAR", help="put the Reply in this variable")
@@ -165,24 +170,35 @@ class NbtoolsMagics(Magics):
         if cell is None and re.match(r"\s*--(out|new|tools|tool-choice)\b", line):
             raise UsageError("%ask takes only text. For options use %%ask, with the prompt on the next line.")
         line, prompt = ("", line) if cell is None else (re.sub(r"\s*,\s*", ",", line), cell)
-        if out := re.search(r"--out[\s=]+(\w+)", line):
-            self.shell.user_ns.pop(out[1], None)  # first, so that no failure leaves an old reply there
-        options = _parse(self.ask, line, "The prompt goes on the next line.")
+        named = re.search(r"""--out[\s=]+["']?(\w+)["']?(?!\S)""", line)
+        try:
+            reply = self._ask(line, prompt)
+        except BaseException:
+            # No old reply is left for Run All to go on with, but a variable that the prompt needs stays.
+            if named and not re.search(r"\{\{\s*" + named[1] + r"\s*\}\}", prompt):
+                self.shell.user_ns.pop(named[1], None)
+            raise
+        return reply if cell is None else None
+
+    def _ask(self, line: str, prompt: str) -> Reply:
+        options = _parse(self.ask, line, "The prompt goes on the next line.", cell=True)
         if options.out is not None and (not options.out.isidentifier() or keyword.iskeyword(options.out)):
             raise UsageError(f"--out takes a variable's name, not {options.out!r}.")
         chat = self.conversation._aside() if options.new else self.conversation
-        tools = None if options.tools is None else [self.toolbox.named(n) for n in options.tools.split(",") if n]
         text, images = Template(prompt.replace("\r\n", "\n").lstrip("\n").rstrip()).fill(self._value)
-        run = chat._prepare(text, (Result("", tuple(images)),), None, tools, options.tool_choice)
+        run = chat._prepare(text, (Result("", tuple(images)),), None, None, options.tool_choice)
+        if options.tools is not None:
+            run.only = [self.toolbox.named(name).name for name in options.tools.split(",") if name]
         if not options.new:
             run.replaces = self._replaced()
-        self._stopped = (chat, options.out)
         try:
-            reply = self._bind(chat._blocking(run))
+            reply = chat._blocking(run)
         finally:
+            if run.number:  # it has begun
+                self._stopped = (chat, options.out)
             if run.number and not options.new:
                 self._remember(run.number)
-        return reply if cell is None else None
+        return self._bind(reply)
 
     def _value(self, name: str) -> Result:
         value = lines.variable(name, self.shell.user_ns)
@@ -221,15 +237,17 @@ class NbtoolsMagics(Magics):
                 return chat
             case ["set", text]:
                 name, value = lines.setting(text, self.shell.user_ns)
-                chat.set(**{name: value})
+                self._set({name: value})
             case ["resume"]:
                 aside = self._stopped[0] if self._stopped else chat
                 vars(aside).update({name: getattr(chat, name) for name in NAMES})  # a --new run sees later settings
                 self._bind(aside.resume())
             case ["save", path]:
-                chat.save(path.strip("\"'"))
+                chat.save(path := lines.path(path, self.shell.user_ns))
+                print(f"Saved {count(len(chat.messages), 'message')} to {path}.")
             case ["load", path]:
-                chat._restore(path.strip("\"'"))
+                chat._restore(lines.path(path, self.shell.user_ns))
+                print(f"Loaded {chat!r}. Tools and settings are not saved: max_cost is {chat.max_cost}.")
                 self._stopped, self._made = None, (None, None, [])
             case ["reset" | "undo" as action]:
                 getattr(chat, action)()

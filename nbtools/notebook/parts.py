@@ -1,9 +1,20 @@
 """Makes widgets, and remembers them so that all can be closed."""
 
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as w
+
+_sent: deque[float] = deque(maxlen=1200)
+
+
+def _pace() -> None:
+    """Past 3,000 messages in 3 s Jupyter drops a cell's output, and with it the frozen transcript."""
+    if len(_sent) == _sent.maxlen:
+        time.sleep(max(0, _sent[0] + 3 - time.monotonic()))
+    _sent.append(time.monotonic())
 
 
 class Parts:
@@ -16,6 +27,7 @@ class Parts:
         for name in ("layout", "style"):
             if trait := getattr(kind, name, None):
                 traits[name] = self._shared[trait.klass] = self._shared.get(trait.klass) or trait.klass()
+        _pace()
         self.widgets.append(widget := kind(_dom_classes=css.split(), **traits))
         return widget
 
@@ -39,6 +51,7 @@ class Parts:
 
     def close(self) -> None:
         for widget in [*self.widgets, *self._shared.values()]:
+            _pace()
             widget.close()
 
 

@@ -1,18 +1,68 @@
-"""A run in a notebook that shows no widgets."""
+"""Runs in a notebook that show no widgets."""
 
 import sys
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, TextIO
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from ..events import Event
-from ..front import Front
+from ..front import Front, Question
+from ..terminal import Terminal, describe
 from .transcript import Transcript
 
 OUTLIVED = "the cell that started this run has ended. Await the run in its cell"
+NOTHING = {"text/html": "", "text/plain": ""}
 
 
-class Still(Front):
+@contextmanager
+def publishing(method: str, instead: Callable[..., None]) -> Iterator[None]:
+    """Stand in for a method of IPython's display publisher. `instead` is given the original first."""
+    publisher = getattr(get_ipython(), "display_pub")  # noqa: B009
+    original = getattr(publisher, method)
+    setattr(publisher, method, partial(instead, original))
+    try:
+        yield
+    finally:
+        setattr(publisher, method, original)
+
+
+def _as_text(_: object, data: dict[str, Any], *__: object, **___: object) -> None:
+    print(data.get("text/plain", ""))
+
+
+class InKernel(Front):
+    @contextmanager
+    def running(self, private: bool) -> Iterator[None]:
+        """A notebook saves what is displayed, so before a review it counts as printed."""
+        with publishing("publish", _as_text) if private else nullcontext():
+            yield
+
+    @property
+    def progress_file(self) -> TextIO:
+        return sys.stdout  # notebooks colour stderr as a warning
+
+
+class Typed(InKernel, Terminal):
+    """The text prompt. A result under review is taken off the page again, since the notebook would save it."""
+
+    @contextmanager
+    def showing(self, question: Question) -> Iterator[None]:
+        if question.result is None:
+            with super().showing(question):
+                yield
+            return
+        handle = display({"text/plain": describe(question)}, raw=True, display_id=True)
+        try:
+            yield
+        finally:
+            handle.update(NOTHING, raw=True)
+
+
+class Still(InKernel):
     """Nobody can be asked, so the transcript is shown once, at the end."""
 
     def __init__(self, transcript: bool, cannot_ask: str = "") -> None:
@@ -24,9 +74,5 @@ class Still(Front):
         if record := self.transcript.freeze(error):
             display(record, raw=True)
 
-    @property
-    def progress_file(self) -> TextIO:
-        return sys.stdout  # notebooks colour stderr as a warning
-
     def show(self, event: Event) -> None:
-        self.transcript.add(event)
+        self.transcript.add(event, self.secrets)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 
@@ -66,6 +67,7 @@ class Stream(Block):
 @dataclass(kw_only=True)
 class Call(Block):
     record: CallRecord
+    table: str = ""
 
     def draw(self) -> str:
         record, sent = self.record, self.record.sent if self.record.status != "running" else None
@@ -73,15 +75,14 @@ class Call(Block):
         words = "to review" if record.status == "withheld" and not self.final else outcome(record)
         state = html.tag("span", f"nbt-state nbt-{record.status}", html.text(words))
         arguments = record.proposed if record.arguments is None else record.arguments
-        inside = html.pre(pretty(arguments)) if arguments and self.final else ""
+        inside = html.pre(_ends(pretty(arguments), 200_000)) if arguments and self.final else ""
         if record.decision == "edited":
             inside += html.changes(record.proposed or {}, record.arguments or {})
         if sent:
             by = f" ({record.decision} by {_WHO[record.decided_by]})" if record.decided_by else ""
             inside += html.line("nbt-dim", f"The model was told{by}:") + html.pre(sent.text)
         below = html.pre(_ends(record.printed)) + html.pre(_trace(record), "nbt-trace")
-        if is_a(record.result, "pandas", "DataFrame", "Series"):
-            below += html.table(record.result)
+        below += self.table
         if sent:
             below += html.images(sent.images)
             below += html.line("nbt-warn", _CUT_NOTICE * (CUT in sent.text[-200:]))
@@ -124,7 +125,7 @@ class Transcript:
         self._usage: deque[Usage] = deque()  # still to be priced, which is left to whoever draws
         self._total = Total()
 
-    def add(self, event: events.Event) -> None:
+    def add(self, event: events.Event, secrets: Sequence[str]) -> None:
         match event:
             case events.Notice(text):
                 self.blocks.append(Block(text))
@@ -138,6 +139,7 @@ class Transcript:
                 self._draft("reasoning", "reasoning").append(text)
             case events.RunStarted():
                 self.blocks.append(Block(heading(event), "nbt-head"))
+                self._usage += event.usage
             case events.Retrying(reason, wait):
                 self._withdraw([Block(f"{reason} Trying again in {wait:.1f} s.")])
             case events.Replied(message):
@@ -147,6 +149,8 @@ class Transcript:
             case events.CallProposed(record) | events.CallDecided(record) | events.CallFinished(record):
                 if record not in self._calls:
                     self.blocks.append(self._calls.setdefault(record, Call(final=False, record=record)))
+                if is_a(record.result, "pandas", "DataFrame", "Series"):  # now, before a later call can change it
+                    self._calls[record].table = html.table(record.result, secrets)
                 self._calls[record].final = isinstance(event, events.CallFinished)
 
     def _draft(self, key: object, kind: str, name: str = "") -> list[str]:

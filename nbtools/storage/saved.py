@@ -38,9 +38,12 @@ def write(path: Path, saved: Saved, secrets: list[str]) -> None:
         raise StorageError(f"Cannot save to {path}: it is not a file.")
     if os.path.exists(path) and path.stat().st_size:
         try:
-            read(path)
+            held = read(path)
         except StorageError as error:
-            raise StorageError(f"{error} It was left as it is: save under another name, or delete it.") from None
+            reason = f"{path} holds something other than a chat that can be read, so save under another name."
+            raise StorageError(f"{reason} As a chat: {error}") from None
+        if held.messages and not saved.messages:
+            raise StorageError(f"This conversation is empty, and would wipe the one in {path}. Load it, or rename.")
     text = _text(saved, secrets)
     target = Path(os.path.realpath(path))  # so that a link stays a link
     try:

@@ -7,9 +7,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -80,7 +81,7 @@ def _watching(call: ToolCall, outcome: Outcome) -> Iterator[None]:
     printed, start = io.StringIO(), time.perf_counter()
     token = _running.set((call, printed))
     try:
-        with _Tap.installed():
+        with _tapped():
             yield
     except (Exception, SystemExit) as error:
         outcome.value = None
@@ -91,35 +92,28 @@ def _watching(call: ToolCall, outcome: Outcome) -> Iterator[None]:
         outcome.duration_s += time.perf_counter() - start
 
 
-class _Tap:
-    """Stands in for stdout or stderr: a running tool's writes go to its call, and all others pass."""
+_lock = threading.Lock()
+_taps: list[ExitStack] = []  # one for each running tool; the first, which is popped last, undoes the tapping
 
-    _lock, _users = threading.Lock(), 0
 
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
+@contextmanager
+def _tapped() -> Iterator[None]:
+    """A running tool's writes go to its call, and all others pass.
 
-    def write(self, text: str) -> int:
-        running = _running.get()
-        target = running[1] if running else self.stream
-        return int(target.write(text) or 0)
+    The streams' own `write` is replaced, and not `sys.stdout`, since a logging handler holds on to its stream.
+    """
+    with _lock:
+        _taps.append(undo := ExitStack())
+        for stream in filter(None, (sys.stdout, sys.stderr)) if len(_taps) == 1 else ():
+            undo.callback(setattr, stream, "write", stream.write)
+            stream.write = partial(_write, stream.write)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        with _lock:
+            _taps.pop().close()
 
-    def writelines(self, lines: list[str]) -> None:
-        self.write("".join(lines))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    @classmethod
-    @contextmanager
-    def installed(cls) -> Iterator[None]:
-        with cls._lock:
-            cls._users += 1
-            sys.stdout, sys.stderr = (s if isinstance(s, cls) else cls(s) for s in (sys.stdout, sys.stderr))
-        try:
-            yield
-        finally:
-            with cls._lock:
-                cls._users -= 1
-                if not cls._users:
-                    sys.stdout, sys.stderr = (s.stream if isinstance(s, cls) else s for s in (sys.stdout, sys.stderr))
+def _write(original: Callable[[str], int], text: str) -> int:
+    running = _running.get()
+    return running[1].write(text) if running else original(text)

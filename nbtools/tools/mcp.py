@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shlex
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -94,7 +95,10 @@ class McpServer:
             raise SettingError("Give the MCP server's command or URL.")
         if os.name == "posix":
             words = ["/bin/sh", "-c", _WATCHED, "sh", *words]
-        return stdio_client(StdioServerParameters(command=words[0], args=words[1:], env=dict(env or {})), self._log)
+        # As in an activated environment, `python` is the one that has this notebook's packages.
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        env = {"PATH": path, **(env or {})}
+        return stdio_client(StdioServerParameters(command=words[0], args=words[1:], env=env), self._log)
 
     def _wait(self, request: Callable[[], Any]) -> Any:
         future = self._portal.start_task_soon(request)

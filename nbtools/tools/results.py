@@ -5,6 +5,7 @@ import codecs
 import dataclasses
 import io
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
@@ -47,14 +48,16 @@ def cut(text: str, limit: int) -> str:
 def attach(value: Any, limit: int) -> Result:
     """Like `render`, but a path is an image to read, and text is never cut."""
     image_name = isinstance(value, str) and value.strip().lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
-    if not (image_name or isinstance(value, Path)):
+    if not (image_name or isinstance(value, Path) or (isinstance(value, str) and os.path.isfile(value))):
         return Result(value) if isinstance(value, str) else render(value, limit)
     try:
         image = as_image(Path(str(value).strip()).expanduser().read_bytes())
     except OSError as error:
         raise SettingError(f"Cannot attach {value}: {error.strerror}.") from None
     if image is None:
-        raise SettingError(f"Cannot attach {value}: it is not a PNG, JPEG, GIF or WebP image.")
+        raise SettingError(
+            f"Cannot attach {value}: it is not a PNG, JPEG, GIF or WebP image. Attach its text or table."
+        )
     return Result("", (image,))
 
 
