@@ -48,7 +48,7 @@ class Gate:
             asked_about = step.arguments
             if not self._take_edit(step, decision):
                 return False
-            if record.decided_by == "approver" and step.arguments is not asked_about:
+            if record.decided_by == "approver" and step.arguments is not asked_about and not decision.again:
                 # Asked again, it might edit its own edit, and so make a new operation out of a repeat.
                 earlier = self.context.journal.earlier(tool, step.call())
             record.decision, record.arguments = "edited" if step.edited else "approved", step.arguments

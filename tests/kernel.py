@@ -74,6 +74,12 @@ class Kernel:
     def interrupt(self):
         self._manager.interrupt_kernel()
 
+    def settle(self):
+        """End what a failed test left running."""
+        for cell in [cell for cell in self._cells.values() if not cell.reply]:
+            self.interrupt()
+            self.finish(cell)
+
     def type(self, text):
         """Answer the next `input()`, and return its request."""
         request = self.until(lambda: self.prompts and self.prompts.pop(0))

@@ -50,6 +50,7 @@ def kernel(running, server):
     (running.folder / "started").unlink(missing_ok=True)
     running.run(f"URL, KEY = {server.url!r}, {KEY!r}" + SETUP)
     yield running
+    running.settle()
     running.run("os.environ.pop('NBTOOLS_UI', None), os.environ.pop('NBTOOLS_UNATTENDED', None)")
     running.until(lambda: not running.widgets)  # none is left open, however the run ended
     assert KEY not in str([m["content"] for m in running.messages if m["msg_type"] != "execute_input"])
@@ -241,10 +242,12 @@ def test_a_late_click_on_approve_all_approves_no_later_call(kernel, server):
 def test_many_calls_are_shown_ten_at_a_time(kernel, server):
     server.queue(calls(*[("weather", {"city": str(n)}) for n in range(23)]))
     cell = kernel.start("chat.ask('Weather?')")
+    pressed = set()
     for words in ("order. 13 more", "order. 3 more", "<b>3 calls"):
-        kernel.until(lambda words=words: kernel.shows(words))
-        kernel.until(lambda: len(kernel.find(description="Approve all")) == 1)
-        kernel.click("Approve all")
+        (button,) = kernel.until(lambda: set(kernel.find(description="Approve all")) - pressed)
+        assert kernel.shows(words)
+        kernel.press(button)
+        pressed.add(button)
     assert kernel.finish(cell).status == "ok" and kernel.value("ran") == [str(n) for n in range(23)]
 
 

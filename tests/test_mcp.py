@@ -102,7 +102,7 @@ def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shel
     about = json.loads(run_calls(tools, call("about"))[0].result)
     assert about["env"]["SHOP_TOKEN"] == "for the shop" and KEY not in about["env"].values()
     first = psutil.Process(about["pid"])
-    shell.run(f"%tools mcp {shlex.join(SHOP)}")
+    shell.run(f"%tools mcp python {shlex.quote(SHOP[1])}")
     assert [tool.name for tool in shell.run("%chat").tools] == [tool.name for tool in tools]
     eventually(lambda: ended(first))
 

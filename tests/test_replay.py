@@ -375,6 +375,7 @@ def test_any_damage_raises_only_our_errors_and_approves_nothing_new(version_1, s
             use()
     server.faults.clear()  # a provider may refuse a damaged reply
     _ = chat.usage, chat.calls, chat.usage_by("tool"), repr(chat)
+    Path("chat.json").unlink(missing_ok=True)  # the last example's
     chat.save("chat.json")
     Chat.load("chat.json")
     assert trust or fixtures.ran in ([], ["Москва"])

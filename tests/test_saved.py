@@ -161,7 +161,7 @@ def test_a_save_that_fails_leaves_the_earlier_file_and_nothing_else(monkeypatch)
     FILE.write_bytes(V1.read_bytes())
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(StorageError, match="No space left"):
-        Chat().save(FILE)
+        Chat.load(FILE).save(FILE)
     assert (FILE.read_bytes(), os.listdir()) == (V1.read_bytes(), [FILE.name])
 
 
