@@ -41,7 +41,11 @@ class Reply:
     def __repr__(self) -> str:
         answer = repr(shorten(self.text, 200) if self.value is None else self.value)
         ending = "" if self.finish_reason == "stop" else f", ended by {self.finish_reason}"
-        return f"<Reply {answer}, {count(len(self.calls), 'call')}, {self.total.money}{ending}>"
+        return f"<Reply {answer}, {count(len(self.calls), 'call')}{ending}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Only a notebook shows the cost: `asyncio.run` takes a repr, and would wait for the price list."""
+        printer.text(f"{repr(self)[:-1]}, {self.total.money}>")
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from IPython.core.completer import provisionalcompleter
 from IPython.core.error import UsageError
+from IPython.lib.pretty import pretty
 from wire import KEY, calls, error
 
 from nbtools import LimitReached, ProviderError, SettingError, StorageError
@@ -328,7 +329,7 @@ def test_loading_twice_reloading_and_unloading_behave(run, shell, server):
 
 def test_reprs_say_what_matters_and_hold_no_key(run, server):
     run("%%tool --once\ndef pay(to: str, amount: int): 1")
-    assert repr(run("r = %ask Hi\nr")) == "<Reply 'Done.', 0 calls, cost unknown>"
+    assert pretty(run("r = %ask Hi\nr")) == "<Reply 'Done.', 0 calls, cost unknown>"
     assert repr(run("%chat").tools) == "[<Tool pay(to, amount): ask, once>]"
     assert "test-model, 1 tool, 2 messages" in repr(run("%chat")) and KEY not in repr(run("%chat"))
 
