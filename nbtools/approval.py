@@ -66,7 +66,7 @@ class Gate:
                 return approval, "replay"
             if auto:
                 return Approve(), "policy"
-            if step.tool.always_allowed and not (self.context.settings.approver or self.asker.setback):
+            if step.tool.always_allowed and not (self.context.settings.approver or self.asker.setback(step)):
                 return Approve(), "always"
         return await self.asker.approval(step, earlier, must_ask or self.recording.why_not(step))
 

@@ -15,6 +15,7 @@ from .front import Question, Stop
 from .interrupts import interruptible
 from .messages import Result
 from .run import Run
+from .text import shorten
 
 STOPPED = "You stopped the run. To carry on, use %chat resume, or chat.resume()."
 
@@ -24,8 +25,14 @@ class Asker:
 
     def __init__(self, context: Context, run: Run, steps: Sequence[Step]) -> None:
         self.context, self.run, self.steps, self.front = context, run, steps, context.front
-        self.setback = ""  # says which call of this reply was refused or failed, if a person is there to be told
-        self._posed = False
+        self._setback, self._posed = "", False
+
+    def setback(self, step: Step) -> str:
+        """For the person: which earlier call of this reply was refused or failed. Always allow then lapses."""
+        if self._setback or self.front.cannot_ask:
+            return self._setback
+        invalid = (record.name for record in self.run.latest[: step.index] if record.status == "invalid")
+        return next((f"Asking again: {shorten(name, 100)}, before this call, did not succeed." for name in invalid), "")
 
     async def approval(self, step: Step, earlier: Operation | None, note: str) -> tuple[Decision, Decider]:
         if approver := self.context.settings.approver:
@@ -37,7 +44,7 @@ class Asker:
         if self.front.cannot_ask:
             return self._unattended(step, earlier), "unattended"
         if step.question is None or step.question.call != step.call(earlier=earlier):
-            self._pose(step, earlier, note or (self.setback if step.tool.always_allowed else ""))
+            self._pose(step, earlier, note)
             self._pose_later(step)
         assert step.question
         return await self._answer(step, step.question), "person"
@@ -77,10 +84,10 @@ class Asker:
             return
         known = question.answered_at if question and isinstance(question.answer, Reject) else math.inf
         outcome = "was rejected" if step.record.status == "rejected" else "did not succeed"
-        self.setback = f"Asking again: {step.tool.name}, before this call, {outcome}."
+        self._setback = f"Asking again: {step.tool.name}, before this call, {outcome}."
         for one in asked:
             if isinstance(one.answer, Approve) and one.answered_at < known:
-                one.answer, one.note = None, self.setback
+                one.answer, one.note = None, self._setback
                 self.front.pose(one)
 
     def close(self) -> None:
@@ -91,7 +98,8 @@ class Asker:
     def _pose(self, step: Step, earlier: Operation | None, note: str) -> None:
         if step.question:
             self.front.withdraw(step.question)
-        note = " ".join(filter(None, (self.run.label, note)))
+        lapsed = self.setback(step) if step.tool.always_allowed else ""
+        note = " ".join(filter(None, (self.run.label, note or lapsed)))
         self._posed = True
         step.question = Question(step.call(earlier=earlier), step.tool, note)
         self.front.pose(step.question)
@@ -102,7 +110,7 @@ class Asker:
             if step.index <= current.index or step.question or step.recorded:
                 continue
             rule = step.tool.rule(step.call())
-            if rule == "ask" and not step.tool.always_allowed:
+            if rule == "ask" and (not step.tool.always_allowed or self.setback(step)):
                 with suppress(StorageError):
                     self._pose(step, self.context.journal.earlier(step.tool, step.call()), "")
 
@@ -111,8 +119,7 @@ class Asker:
         question.wake = self.context.runner.ring
         self.context.journal.flush()
         try:
-            with interruptible():
-                self.front.prompt(question)
+            self.front.prompt(question)
             await self.context.runner.until(lambda: question.answer or self.front.cannot_ask)
         finally:
             step.record.wait_s = (step.record.wait_s or 0) + time.perf_counter() - start

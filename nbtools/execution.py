@@ -30,10 +30,9 @@ class Execution:
         """On the caller's thread, so that the tool can use a connection made in a cell."""
         self._start(step)
         call = step.call(operation_id=step.operation and step.operation.id)
-        with self.context.front.running(private=step.tool.review):
-            outcome = invoke(step.tool.bind(step.values), call)
-            if inspect.isawaitable(outcome.value):
-                await self.context.runner.resolve(finish(outcome, call))
+        outcome = invoke(step.tool.bind(step.values), call, step.tool.review)
+        if inspect.isawaitable(outcome.value):
+            await self.context.runner.resolve(finish(outcome, call))
         await self._deliver(step, outcome)
 
     async def together(self, steps: Sequence[Step]) -> None:
@@ -62,7 +61,7 @@ class Execution:
         function, call = step.tool.bind(step.values), step.call()
         try:
             if isinstance(pool, ThreadPoolExecutor):
-                return pool.submit(contextvars.copy_context().run, invoke, function, call)
+                return pool.submit(contextvars.copy_context().run, invoke, function, call, step.tool.review)
             from .tools.remote import submit
 
             return submit(pool, function, call)

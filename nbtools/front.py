@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TextIO
@@ -90,11 +89,6 @@ class Front:
     def busy(self) -> bool:
         """Whether a click has arrived and is not yet acted on."""
         return False
-
-    @contextmanager
-    def running(self, private: bool) -> Iterator[None]:
-        """Round a tool's run on the caller's thread. A `private` one is to be reviewed."""
-        yield
 
     def pose(self, question: Question) -> None:
         """Put a question before the person, or put it again. This does not wait."""

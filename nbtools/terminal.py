@@ -9,6 +9,7 @@ from textwrap import indent
 from .calls import Approve, Reject, Respond
 from .events import CallFinished, Event, Notice, Replied, Retrying, RunStarted, TextDelta, UsageCounted
 from .front import Front, Question, Stop
+from .interrupts import interruptible
 from .phrases import ENDINGS, call_line, heading, typed_answer
 from .text import Json, count, dumps, parse, pretty, shorten, visible
 from .tools.results import CUT
@@ -114,9 +115,9 @@ class Terminal(Front):
             case "e":
                 return self._edit(question, arguments)
             case "n":
-                question.decide(Reject(input("Reason (optional): ").strip()))
+                question.decide(Reject(_input("Reason (optional): ").strip()))
             case "r":
-                question.decide(Respond(input("Your answer: ")))
+                question.decide(Respond(_input("Your answer: ")))
             case "v":
                 self._say(visible(question.tool.source))
             case "s":
@@ -124,7 +125,7 @@ class Terminal(Front):
         return arguments
 
     def _edit(self, question: Question, arguments: Json) -> Json:
-        text = input('name=value, or all the arguments as {"JSON": ...}: ').strip()
+        text = _input('name=value, or all the arguments as {"JSON": ...}: ').strip()
         name, _, value = (part.strip() for part in text.partition("="))
         try:
             if "=" not in text and not text.startswith("{"):
@@ -145,19 +146,24 @@ class Terminal(Front):
             case "y":
                 question.decide(Approve())
             case "e":
-                question.decide(Respond(input("Text to send: ")))
+                question.decide(Respond(_input("Text to send: ")))
             case "n":
-                question.decide(Reject(input("Reason (optional): ").strip()))
+                question.decide(Reject(_input("Reason (optional): ").strip()))
             case "s":
                 question.decide(Stop())
 
     def _choose(self, menu: dict[str, str]) -> str:
         """A key or its whole label. Anything else, an empty line too, decides nothing."""
-        typed = input(", ".join(f"[{key}] {label}" for key, label in menu.items()) + ": ").strip().lower()
+        typed = _input(", ".join(f"[{key}] {label}" for key, label in menu.items()) + ": ").strip().lower()
         typed = {"yes": "y", "no": "n"}.get(typed, typed)
         if not (choice := next((key for key, label in menu.items() if typed in (key, label)), "")):
             self._say(f"Type one of: {', '.join(menu)}.")
         return choice
+
+
+def _input(prompt: str) -> str:
+    with interruptible():
+        return input(prompt)
 
 
 def describe(question: Question) -> str:

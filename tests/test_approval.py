@@ -261,3 +261,10 @@ def test_the_terminal_shows_a_file_name_that_is_not_valid_text(server, typing, c
     typing("y")
     server.chat(calls(("ls", {})), tools=[tool(lambda: "caf\udce9.txt", name="ls")]).ask("Go")
     assert "caf\\udce9.txt" in capsys.readouterr().out
+
+
+def test_always_allowed_calls_come_back_together_after_an_invalid_one(server, pay, ran, typing):
+    pay.always_allowed = True
+    typing("all")
+    reply = server.chat(paying("many", 1, 2), tools=[pay]).ask("Go")
+    assert [record.decided_by for record in reply.calls] == [None, "person", "person"] and len(ran) == 2

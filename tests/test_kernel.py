@@ -264,22 +264,23 @@ def test_stop_holds_back_an_auto_call_too(kernel, server):
     assert kernel.finish(cell).status == "error" and kernel.value("ran") == []
 
 
-def test_a_card_is_shown_again_after_a_tool_clears_the_output(kernel, server):
+@pytest.mark.parametrize("option", ["", "--parallel"])
+def test_a_card_is_shown_again_after_a_tool_clears_the_output(kernel, server, option):
     server.queue(calls(("train", {})), calls(PARIS))
-    kernel.run("%%tool --approve auto train()\nfrom IPython.display import clear_output\nclear_output()")
+    kernel.run(f"%%tool --approve auto {option} train()\nfrom IPython.display import clear_output\nclear_output()")
     cell = kernel.start("chat.ask('Go');")
     kernel.wait_for("Approve")
-    kinds = [m["msg_type"] for m in kernel.messages if m["msg_type"] in ("clear_output", "display_data")]
-    assert kinds[-2:] == ["clear_output", "display_data"]
+    kinds = ["clear_output", "display_data"]
+    kernel.until(lambda: [m["msg_type"] for m in kernel.messages if m["msg_type"] in kinds][-2:] == kinds)
     kernel.click("Approve")
     assert "Sunny in Paris" in kernel.finish(cell).outputs[-1]["text/plain"]
 
 
-@pytest.mark.parametrize("ui", ["widgets", "text"])
-def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, server, ui):
+@pytest.mark.parametrize(("ui", "option"), [("widgets", ""), ("widgets", "--parallel"), ("text", "")])
+def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, server, ui, option):
     server.queue(calls(("private", {})))
     kernel.run(f"import logging\nlog = logging.Logger('log')\nlog.addHandler(logging.StreamHandler())\nUI = {ui!r}")
-    kernel.run("%%tool --approve auto --review private()\nx = str(9000 + 731)\nlog.warning(x)\ndisplay(x)\nx")
+    kernel.run(f"%%tool --approve auto --review {option} private()\nx = str(9000 + 731)\nlog.warning(x)\ndisplay(x)\nx")
     cell = kernel.start("os.environ['NBTOOLS_UI'] = UI\nchat.ask('Go')")
     if ui == "text":
         kernel.until(lambda: "9731\n'9731'" in "".join(output["text/plain"] for output in cell.outputs))
@@ -292,11 +293,11 @@ def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, s
 
 def test_editing_a_reviewed_result_keeps_its_invisible_characters(kernel, server):
     server.queue(calls(("private", {})))
-    kernel.run("%%tool --approve auto --review private()\nreturn 'a,b\\r\\nBob,1\\u00a0000'")
+    kernel.run("%%tool --approve auto --review private()\nreturn 'C:\\\\runs\\r\\nBob,1\\u00a0000'")
     cell = kernel.start("chat.ask('Go')")
     kernel.edit("result", kernel.widgets[kernel.wait_for("result")]["value"].replace("Bob", "X"))
     kernel.click("Send")
-    assert kernel.finish(cell).status == "ok" and server.last.results[0].endswith("a,b\r\nX,1\u00a0000")
+    assert kernel.finish(cell).status == "ok" and server.last.results[0].endswith("C:\\runs\r\nX,1\u00a0000")
 
 
 def test_a_table_is_shown_as_it_was_returned_and_without_the_key(kernel, server):
@@ -319,3 +320,32 @@ def test_a_large_call_can_be_switched_to_json_and_approved(kernel, server):
     kernel.click("Approve")
     assert kernel.finish(cell).status == "ok" and kernel.value("ran") == [(30_000, "b")]
     assert server.last.results[0].startswith('[Note: a person changed the arguments, and only these: title to "b"]')
+
+
+def test_overlapping_and_nested_review_tools_leave_display_working(kernel, server):
+    server.default = lambda request: "Done." if request.results else calls((request.prompts[0], {"city": "Oslo"}))
+    cell = kernel.start("""
+from nbtools import approve_all
+def new(function):
+    return Chat('m', base_url=URL, tools=[tool(function, approve='auto', review=True)], reviewer=approve_all)
+def outer(city: str):
+    return Chat('m', base_url=URL, tools=[weather]).ask('weather').text
+await asyncio.gather(new(later).ask_async('later'), new(later).ask_async('later'))
+new(outer).ask('outer')
+display('shown')
+""")
+    kernel.until(lambda: len(cell.outputs) == 4 and kernel.find(description="Approve"))
+    kernel.click("Approve")
+    assert kernel.finish(cell).outputs[-1] == {"text/plain": "'shown'"} and kernel.value("ran") == ["Oslo"]
+
+
+def test_prints_are_still_captured_while_an_interrupted_parallel_tool_runs_on(kernel, server):
+    server.queue(calls(("linger", {})), calls(("say", {})))
+    kernel.run("%%tool --approve auto --parallel linger()\nwhile not os.path.exists('started'): time.sleep(0.01)")
+    kernel.run("%%tool --approve auto say()\nprint('the answer')")
+    cell = kernel.start("chat.ask('Go')")
+    kernel.until(lambda: kernel.shows("running"))
+    kernel.interrupt()
+    kernel.finish(cell)
+    kernel.run("chat.ask('Again')\nopen('started', 'w').close()\ntime.sleep(0.1)")
+    assert server.last.results[-1] == "the answer"

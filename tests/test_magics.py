@@ -141,8 +141,11 @@ def test_a_pasted_session_keeps_its_prompts_and_indentation(run, server):
     assert server.last.prompts == ["    >>> 1 + 1\n    ... 2\nIn [1]: why?\n%ask me"]
 
 
-def test_what_looks_like_a_magic_inside_a_string_is_left_alone(run):
-    assert run('"""\n%ask why?\n"""') == "\n%ask why?\n"
+@pytest.mark.parametrize(
+    "source", ['"""\n%ask why?\n"""', 'str("Try r = %ask hello")', '"""Use as r = %ask it\n"""', "'a' 'r = %ask b'"]
+)
+def test_what_looks_like_a_magic_inside_a_string_is_left_alone(run, source):
+    assert run(source) == eval(source)
 
 
 def test_names_in_braces_are_replaced(run, server):
@@ -335,7 +338,14 @@ def test_reprs_say_what_matters_and_hold_no_key(run, server):
 
 
 @pytest.mark.parametrize(
-    "cell", ["d = {}\nd['k'] = %ask What is it?", "r: object = %ask What is it?", "%ask\u00a0What is\\\nit?"]
+    "cell",
+    [
+        "d = {}\nd['k'] = %ask What is it?",
+        "r: object = %ask What is it?",
+        "if 1 == 1: r = %ask What is it?",
+        "! echo \\(\n%ask What is it?",
+        "%ask\u00a0What is\\\nit?",
+    ],
 )
 def test_a_prompt_is_kept_wherever_a_magic_may_stand(run, server, cell):
     run(cell)
@@ -367,10 +377,10 @@ def test_resume_uses_the_tools_as_they_are_now_and_binds_its_own_run(run, server
     assert run("ran, a.text, 'b' in globals()") == ([1], "Done.", False)
 
 
-def test_a_function_that_would_hide_a_notebook_variable_is_refused_too(run):
-    run("df = [1]")
-    with pytest.raises(UsageError, match="global df"):
-        run("%%tool\ndef clean(n, *rest, flag=False, **more):\n    df = df[n:]")
+def test_a_cell_tool_may_carry_a_variable_round_a_loop(run):
+    run("s = 'mine'")
+    run("%%tool total(xs: list[int])\nfor i, x in enumerate(xs):\n    s = x if i == 0 else s + x\ns")
+    assert run("total([1, 2]), s") == (3, "mine")
 
 
 @pytest.mark.parametrize("typed", ["{{name}}", "my chat.json  # keep it", "'my chat.json'"])

@@ -179,10 +179,10 @@ def test_exactly_the_allowed_calls_run_in_order_and_each_call_gets_one_result(se
     assert len(server.last.results) == len(reply.calls) == len(plan)
 
 
-def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
+def test_an_interrupt_at_any_line_leaves_the_chat_whole(server, capsys):
     """A real Ctrl-C can land between any two lines, so each line of a run takes its turn."""
     server.default = lambda request: "Done." if request.results else calls(("f", {"n": 1}), ("f", {"n": 2}))
-    writes, ran = (sys.stdout.write, sys.stderr.write), []
+    ran = []
     f = tool(lambda n: ran.append(n), name="f")
 
     def interrupted_at(target):
@@ -213,5 +213,6 @@ def test_an_interrupt_at_any_line_leaves_the_chat_whole(server):
         assert not [n for n in ran if told[n - 1].startswith("Not run")], target
         assert len(chat.calls) == len(told), target
         chat.ask("Again")
-        assert (sys.stdout.write, sys.stderr.write) == writes, target
+        print(target)
+        assert capsys.readouterr().out == f"{target}\n"  # no tool is left holding the output
     assert target > 500

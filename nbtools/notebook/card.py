@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -133,11 +135,13 @@ class ReviewCard(Card):
         super().__init__(question, deck)
         assert question.result
         parts, result = self.parts, question.result
-        self.shown = visible(result.text)
+        self.escaped = visible(result.text) != result.text
+        self.shown = visible(result.text.replace("\\", "\\\\")) if self.escaped else result.text
         traits = {"description": "result", "value": self.shown, "rows": rows_for(self.shown)}
         self.text = parts.editor(w.Textarea, self.touch, "nbt-input", **traits)
         hint = f"The tool gave {len(result.text):,} characters. Edit the text to send that instead"
         hint += ", without the images." if result.images else "."
+        hint += " Invisible characters and backslashes are written as escapes." if self.escaped else ""
         printed = html.fold("What it printed", html.pre(question.printed), open=True) if question.printed else ""
         self.stop.add_class("nbt-right")
         self.box = parts.box(
@@ -150,8 +154,7 @@ class ReviewCard(Card):
         )
 
     def send(self) -> None:
-        assert self.question.result
         edited = self.text.value
-        for char in set(self.question.result.text):  # what was shown as an escape goes back to itself
-            edited = edited.replace(visible(char), char)
+        if self.escaped:
+            edited = re.sub(r"\\[\\rbf]|(\\u[0-9a-f]{4})+", lambda match: json.loads(f'"{match[0]}"'), edited)
         self.decide(Approve() if self.text.value == self.shown else Respond(edited))

@@ -32,7 +32,7 @@ def define(shell: Any, header: str, body: str, first_line: int, **options: Unpac
     except Exception as error:  # only the signature has run
         raise ToolDefinitionError(f"{node.name} cannot be a tool: {type(error).__name__}: {error}.") from None
     function = made[node.name]
-    _refuse_shadowing(node.name, function.__code__, shell.user_ns)
+    _refuse_shadowing(node, function.__code__, shell.user_ns)
     defined = Tool(function, source=f"%%tool {header}\n{body}".rstrip(), **options)
     shell.user_ns[node.name] = function
     return [defined]
@@ -51,11 +51,7 @@ def _functions(shell: Any, module: ast.Module, filename: str, options: Options) 
             "%%tool name(parameters)"
         )
     exec(shell.compile(module, filename, "exec"), shell.user_global_ns, shell.user_ns)
-    tools = [tool(shell.user_ns.get(name), **options) for name in names]
-    for made in tools:
-        if code := getattr(made.function, "__code__", None):
-            _refuse_shadowing(made.name, code, shell.user_ns)
-    return tools
+    return [tool(shell.user_ns.get(name), **options) for name in names]
 
 
 def _as_function(header: str, body: list[ast.stmt], line: int) -> ast.FunctionDef | ast.AsyncFunctionDef:
@@ -87,19 +83,25 @@ def _own_nodes(nodes: list[Any]) -> Iterator[ast.AST]:
             yield from _own_nodes(list(ast.iter_child_nodes(node)))
 
 
-def _refuse_shadowing(name: str, code: CodeType, notebook: dict[str, Any]) -> None:
+def _refuse_shadowing(node: ast.FunctionDef | ast.AsyncFunctionDef, code: CodeType, notebook: dict[str, Any]) -> None:
     """A local that is read before it is assigned means the notebook's variable, which the assignment hides."""
     arguments = inspect.getargs(code)
     parameters = [*arguments.args, arguments.varargs, arguments.varkw]
-    unassigned, read_on = {*code.co_varnames, *code.co_cellvars} - {*parameters}, {}
+    unassigned = {*code.co_varnames, *code.co_cellvars} - {*parameters}
+    read_on: dict[str, object] = {}
+    # Behind a condition in a loop, a name may well have been assigned on an earlier pass.
+    loops = [loop for loop in ast.walk(node) if isinstance(loop, ast.For | ast.AsyncFor | ast.While)]
+    branches = [branch for loop in loops for branch in ast.walk(loop) if isinstance(branch, ast.If | ast.IfExp)]
+    doubtful = {line for branch in branches for line in range(branch.lineno, (branch.end_lineno or 0) + 1)}
     for action, variable, line in _uses(code):
         if variable in unassigned and action == "LOAD":
-            read_on[variable] = line
+            if line not in doubtful:
+                read_on[variable] = line
         elif variable in unassigned:
             unassigned.remove(variable)
             if variable in read_on and (variable in notebook or read_on[variable] == line):
                 raise ToolDefinitionError(
-                    f"{name} reads {variable} and then assigns it, but assignments in a tool are local. "
+                    f"{node.name} reads {variable} and then assigns it, but assignments in a tool are local. "
                     f"Add `global {variable}` to change the notebook's variable, or assign to another name."
                 )
 

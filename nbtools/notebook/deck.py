@@ -62,12 +62,15 @@ class Deck:
     def _open(self) -> list[Question]:
         return [question for question in self._cards if question.answer is None]
 
-    def refresh(self) -> None:
+    def refresh(self, awaited: Question | None = None) -> None:
         """Draw the next cards once the last are decided, and bring Approve all up to date."""
         if self._queued and not self._open():
             ready, self._queued = self._queued[:MAX_CARDS], self._queued[MAX_CARDS:]
             for question in ready:
                 self._draw(question)
+        if awaited and awaited.call.earlier and awaited in self._queued:  # a repeat, which holds up those drawn
+            self._queued.remove(awaited)
+            self._draw(awaited)
         routine = [question for question in self._cards if question.routine]
         if self._echo is None or (routine and set(routine) <= set(self._bar_for)) or not (routine or self._bar_for):
             return

@@ -14,8 +14,9 @@ from .magics import NbtoolsMagics
 # Strings, comments and brackets are matched too, so that what looks like a magic inside them is passed over.
 _TOKEN = re.compile(
     r"""
-      ^(?P<lead>[ \t]*(?:[^\#\n%=]+=[ \t]*)?) %(?P<name>ask|chat) [^\S\r\n]+ (?P<text>(?:.*\\\r?\n(?=.))*[^\r\n]*)
-    | ^[ \t]*(?:[\w.]+[ \t]*=[ \t]*)?[%!][^\W\d].* | \#.*
+      ^(?P<lead>[ \t]*(?:(?:[^\#\n%!'"]|!=|'[^'\n]+'|"[^"\n]+")+=[ \t]*)?)
+      %(?P<name>ask|chat) [^\S\r\n]+ (?P<text>(?:.*\\\r?\n(?=.))*[^\r\n]*)
+    | ^[ \t]*(?:[\w.]+[ \t]*=[ \t]*)?(?:%[^\W\d]|!(?!=)).* | \#.*
     | (?P<quotes>"{3}|'{3}) (?:\\[\s\S]|[^\\])*? (?P=quotes)
     | (?P<quote>["']) (?:\\.|[^\\\n])*? (?P=quote)
     | (?P<bracket>[][(){}])

@@ -7,10 +7,12 @@ from typing import Any
 
 from ..front import Front
 from .kernel import Pump, request, running_cell
+from .publisher import guard
 from .still import OUTLIVED, Still, Typed
 
 
 def in_kernel(shell: Any, transcript: bool) -> Front:
+    guard(shell.display_pub)
     parent = request(shell.kernel)
     in_callback = parent.get("header", {}).get("msg_type", "").startswith("comm_")
     allowed = parent.get("content", {}).get("allow_stdin", getattr(shell.kernel, "_allow_stdin", False))

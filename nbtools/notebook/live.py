@@ -2,21 +2,20 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any, Self
+from typing import Self
 
 import ipywidgets as w
 from IPython.display import display
 
 from ..events import Event
 from ..front import Question
+from . import publisher
 from .deck import Deck
 from .html import style
 from .kernel import Pump
 from .parts import Parts
-from .still import NOTHING, OUTLIVED, Still, publishing
+from .still import NOTHING, OUTLIVED, Still
 
 FRAME_S = 0.12
 SEAL_CHARS = 8000  # finished blocks past this size move to a widget of their own, and are not sent again
@@ -55,27 +54,17 @@ class Live(Still):
         view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
         bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": NO_WIDGETS}
         self._handle = display(bundle, raw=True, display_id=True)
+        self._clears, self._displayed = publisher.clears, time.monotonic()
 
-    @contextmanager
-    def running(self, private: bool) -> Iterator[None]:
-        """A tool that clears the cell's output takes the cards with it, so they are shown again."""
-        cleared = []
-
-        def clear(original: Callable[..., None], *arguments: Any, **named: Any) -> None:
-            cleared.append(True)
-            original(*arguments, **named)
-
-        try:
-            with super().running(private), publishing("clear_output", clear):
-                yield
-        finally:
-            if cleared:
-                self._handle.update(NOTHING, raw=True)  # in case it was an Output widget that was cleared
-                self._display()
+    def _display_again_if_cleared(self) -> None:
+        if self._clears != publisher.clears:
+            self._handle.update(NOTHING, raw=True)  # in case it was some other output that was cleared
+            self._display()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._over.set()
         self._pump.stop()
+        self._display_again_if_cleared()
         with self._painting:
             record = self.transcript.freeze(error) or NOTHING
             self._handle.update(record, raw=True)
@@ -116,7 +105,7 @@ class Live(Still):
 
     def prompt(self, question: Question) -> None:
         if question.answer is None:
-            self._deck.refresh()
+            self._deck.refresh(question)
 
     def withdraw(self, question: Question) -> None:
         self._deck.remove(question)
@@ -132,6 +121,8 @@ class Live(Still):
             return False
         self._deck.refresh()
         waiting = self._deck.waiting
+        if waiting or time.monotonic() > self._displayed + 1:
+            self._display_again_if_cleared()
         self._pump.step(timeout if waiting else 0)
         self._deck.tick()
         return waiting

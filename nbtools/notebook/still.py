@@ -1,12 +1,10 @@
 """Runs in a notebook that show no widgets."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import Any, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
-from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from ..events import Event
@@ -18,29 +16,7 @@ OUTLIVED = "the cell that started this run has ended. Await the run in its cell"
 NOTHING = {"text/html": "", "text/plain": ""}
 
 
-@contextmanager
-def publishing(method: str, instead: Callable[..., None]) -> Iterator[None]:
-    """Stand in for a method of IPython's display publisher. `instead` is given the original first."""
-    publisher = getattr(get_ipython(), "display_pub")  # noqa: B009
-    original = getattr(publisher, method)
-    setattr(publisher, method, partial(instead, original))
-    try:
-        yield
-    finally:
-        setattr(publisher, method, original)
-
-
-def _as_text(_: object, data: dict[str, Any], *__: object, **___: object) -> None:
-    print(data.get("text/plain", ""))
-
-
 class InKernel(Front):
-    @contextmanager
-    def running(self, private: bool) -> Iterator[None]:
-        """A notebook saves what is displayed, so before a review it counts as printed."""
-        with publishing("publish", _as_text) if private else nullcontext():
-            yield
-
     @property
     def progress_file(self) -> TextIO:
         return sys.stdout  # notebooks colour stderr as a warning

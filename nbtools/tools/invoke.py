@@ -1,13 +1,11 @@
 """Runs one call of a tool, wherever that is, and keeps what it printed and raised."""
 
 import inspect
-import io
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -20,14 +18,27 @@ from ..interrupts import interruptible
 
 MAX_ITEMS = 1_000_000  # taken from an iterator that a tool returns
 
-_running: ContextVar[tuple[ToolCall, io.StringIO] | None] = ContextVar("nbtools_call", default=None)
+
+@dataclass
+class _Running:
+    call: ToolCall
+    private: bool
+    printed: list[str] | None  # None once the call is over, for a task that it left behind
+
+
+_running: ContextVar[_Running | None] = ContextVar("nbtools_call", default=None)
 
 
 def current_call() -> ToolCall:
     """Inside a tool: the call being run. A `once` tool finds its idempotency key in `operation_id`."""
     if (running := _running.get()) is None:
         raise NbtoolsError("current_call() works only inside a tool that a chat is running.")
-    return running[0]
+    return running.call
+
+
+def in_private_call() -> bool:
+    running = _running.get()
+    return running is not None and running.private and running.printed is not None
 
 
 @contextmanager
@@ -48,6 +59,7 @@ class Outcome:
     traceback: str = ""  # for the person
     printed: str = ""
     duration_s: float = 0
+    private: bool = False  # it is to be reviewed
 
     def fail(self, error: BaseException) -> None:
         frames = error.__traceback__
@@ -57,9 +69,9 @@ class Outcome:
         self.traceback = "".join(traceback.format_exception(type(error), error, frames))
 
 
-def invoke(function: Callable[[], Any], call: ToolCall) -> Outcome:
+def invoke(function: Callable[[], Any], call: ToolCall, private: bool = False) -> Outcome:
     """An async tool's `value` is still to be awaited: see `finish`."""
-    outcome = Outcome()
+    outcome = Outcome(private=private)
     with _watching(call, outcome), interruptible():
         outcome.value = function()
         if isinstance(outcome.value, Iterator):  # a cursor or a generator: its work belongs to the call
@@ -78,42 +90,28 @@ async def finish(outcome: Outcome, call: ToolCall) -> Outcome:
 
 @contextmanager
 def _watching(call: ToolCall, outcome: Outcome) -> Iterator[None]:
-    printed, start = io.StringIO(), time.perf_counter()
-    token = _running.set((call, printed))
+    # A stream's own `write` is tapped, since a logging handler holds on to its stream. IPython takes
+    # the tap off at the end of a cell; elsewhere it stays, and passes all that no tool wrote.
+    for stream in (sys.stdout, sys.stderr):
+        if stream and getattr(stream.write, "func", None) is not _write:
+            stream.write = partial(_write, stream.write)  # type: ignore[method-assign]
+    running, start = _Running(call, outcome.private, []), time.perf_counter()
+    token = _running.set(running)
     try:
-        with _tapped():
-            yield
+        yield
     except (Exception, SystemExit) as error:
         outcome.value = None
         outcome.fail(error)
     finally:
         _running.reset(token)
-        outcome.printed += printed.getvalue()
+        outcome.printed += "".join(running.printed or ())
+        running.printed = None
         outcome.duration_s += time.perf_counter() - start
-
-
-_lock = threading.Lock()
-_taps: list[ExitStack] = []  # one for each running tool; the first, which is popped last, undoes the tapping
-
-
-@contextmanager
-def _tapped() -> Iterator[None]:
-    """A running tool's writes go to its call, and all others pass.
-
-    The streams' own `write` is replaced, and not `sys.stdout`, since a logging handler holds on to its stream.
-    """
-    with _lock:
-        _taps.append(undo := ExitStack())
-        for stream in filter(None, (sys.stdout, sys.stderr)) if len(_taps) == 1 else ():
-            undo.callback(setattr, stream, "write", stream.write)
-            stream.write = partial(_write, stream.write)  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        with _lock:
-            _taps.pop().close()
 
 
 def _write(original: Callable[[str], int], text: str) -> int:
     running = _running.get()
-    return running[1].write(text) if running else original(text)
+    if running is None or running.printed is None or not isinstance(text, str):
+        return original(text)
+    running.printed.append(text)
+    return len(text)
