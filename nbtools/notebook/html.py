@@ -10,6 +10,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 
 from ..calls import changed
 from ..messages import Image, Result
@@ -40,20 +41,30 @@ def _maths(state: StateInline, silent: bool) -> bool:
 
 
 # With no image rule, a Markdown image is only a link, and loads nothing. References can multiply a page's size.
-_parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
-_parser.enable(["table", "strikethrough"]).disable(["image", "reference"])
-_parser.inline.ruler.before("escape", "maths", _maths)
+_OPTIONS = {"html": False, "breaks": True, "maxNesting": MAX_NESTING}
+_layout = MarkdownIt("commonmark", _OPTIONS).enable("table").disable(["inline", "reference"])
+_inline = MarkdownIt("commonmark", _OPTIONS).enable("strikethrough").disable("image")
+_inline.inline.ruler.before("escape", "maths", _maths)
 
 
-def markdown(source: str) -> str:
-    """What would be slow to lay out, or too deep to lay out whole, is shown as it was written."""
+def markdown(source: str, paragraphs: dict[str, str]) -> str:
+    """What would be slow to lay out, or too deep to lay out whole, is shown as it was written.
+
+    `paragraphs` carries each one's HTML to the next call, so that a growing answer parses only what has changed.
+    """
     source = source.encode(errors="replace").decode()  # a delta may end in half a surrogate pair
     lines = source.split("\n")
     table_cells = len(lines) * max(row.count("|") for row in lines)  # short rows are filled out
-    tokens = _parser.parse(source) if table_cells < 20_000 + len(source) // 2 else []
+    tokens = _layout.parse(source) if table_cells < 20_000 + len(source) // 2 else []
     if not tokens or max(token.level for token in tokens) >= MAX_NESTING - 1:
         return pre(source)
-    page = _parser.renderer.render(tokens, _parser.options, {})
+    earlier = paragraphs.copy()
+    paragraphs.clear()
+    for token in tokens:
+        if token.type == "inline":
+            drawn = paragraphs[token.content] = earlier.get(token.content) or _inline.renderInline(token.content)
+            token.children = [Token("html_inline", "", 0, content=drawn)]
+    page = _layout.renderer.render(tokens, _layout.options, {})
     return tag("div", "nbt-text", page.replace("<a href=", '<a target="_blank" rel="noopener noreferrer" href='))
 
 

@@ -50,13 +50,14 @@ class Stream(Block):
 
     kind: str = "text"
     pieces: list[str] = field(default_factory=list)
+    paragraphs: dict[str, str] = field(default_factory=dict)
 
     def draw(self) -> str:
         source = "".join(self.pieces)
         if self.kind == "text":
-            return html.markdown(source)
+            return html.markdown(source, self.paragraphs)
         if self.kind == "reasoning":
-            return html.fold("Reasoning", html.markdown(source), "nbt-reasoning")
+            return html.fold("Reasoning", html.markdown(source, self.paragraphs), "nbt-reasoning")
         tail = source if self.final or len(source) < 1500 else "…" + source[-1500:]
         return html.line("nbt-dim", self.words) + html.pre(tail)
 
@@ -143,7 +144,7 @@ class Transcript:
             case events.Retrying(reason, wait):
                 self._withdraw([Block(f"{reason} Trying again in {wait:.1f} s.")])
             case events.Replied(message):
-                self._withdraw(_blocks(message))
+                self._withdraw(_blocks(message, self._drafts))
             case events.UsageCounted(usage):
                 self._usage.append(usage)
             case events.CallProposed(record) | events.CallDecided(record) | events.CallFinished(record):
@@ -192,7 +193,11 @@ class Transcript:
         return {"text/html": page, "text/plain": "\n".join(filter(None, lines))} if body else {}
 
 
-def _blocks(message: Message) -> list[Block]:
+def _blocks(message: Message, drafts: dict[object, Stream]) -> list[Block]:
     parts = {"reasoning": message.reasoning, "text": message.text, "answer": typed_answer(message)}
-    blocks: list[Block] = [Stream(kind=kind, pieces=[text]) for kind, text in parts.items() if text.strip()]
+    blocks: list[Block] = [
+        Stream(kind=kind, pieces=[text], paragraphs=drafts[kind].paragraphs if kind in drafts else {})
+        for kind, text in parts.items()
+        if text.strip()
+    ]
     return [*blocks, Block(ENDINGS[message.finish_reason])] if message.finish_reason in ENDINGS else blocks

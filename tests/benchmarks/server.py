@@ -7,7 +7,7 @@ results in the request, so the server keeps no conversation state.
 
     loop-N  N sequential tool calls, then text
     text-N  N text deltas
-    prose-N N deltas of Markdown
+    prose-N N deltas of Markdown, with no two paragraphs alike
     args-N  one tool call whose arguments arrive in N 20-byte fragments
     par-N   N calls to `nap` in one reply, then text
 
@@ -39,7 +39,7 @@ def script(model):
         return [], [f"w{i % 100:02d}," for i in range(n)]
     if kind == "prose":
         return [], [
-            ["Some ", "**bold** ", "words, ", "`code` ", "more.\n\n" if i % 50 == 4 else "more. "][i % 5]
+            ["Some ", "**bold** ", "words, ", "`code` ", f"{i}.\n\n" if i % 50 == 4 else "more. "][i % 5]
             for i in range(n)
         ]
     if kind == "args":
