@@ -133,8 +133,8 @@ class Awaiting(Runner):
                 self._loop.call_soon_threadsafe(self._bell.set)
 
     async def pause(self) -> None:
-        # The timer also wakes the loop for ipykernel's interrupt handler.
-        timer = self._loop.call_later(TICK, self._bell.set)
+        # The timer also wakes the loop for ipykernel's interrupt handler. Clicks and threads ring, so it can be slow.
+        timer = self._loop.call_later(2 * TICK, self._bell.set)
         try:
             await self._bell.wait()
         finally:
