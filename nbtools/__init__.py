@@ -7,6 +7,7 @@ from typing import Any
 
 from .calls import Approve, CallRecord, Reject, Respond, ToolCall, approve_all
 from .chat import Chat
+from .engine.run import Reply
 from .errors import (
     ApprovalRequired,
     LimitReached,
@@ -18,7 +19,6 @@ from .errors import (
     ToolDefinitionError,
 )
 from .messages import Message, Result
-from .run import Reply
 from .tools.invoke import current_call
 from .tools.mcp import McpServer
 from .tools.tool import Tool, tool
@@ -53,12 +53,12 @@ __all__ = [
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from .notebook.extension import load
+    from .notebook.magics.extension import load
 
     load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    from .notebook.extension import unload
+    from .notebook.magics.extension import unload
 
     unload(shell)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from ._util.text import Json, canonical
 from .messages import Result
-from .text import Json, canonical
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,15 @@ class Operation:
     started: datetime
     source_changed: bool
     result: Result | None
+    arguments: Json | None = None  # those that it ran with, if the journal has them
+    doubt: str = ""  # why nobody can tell whether the new call is a repeat of this one; empty if it surely is
 
     def __str__(self) -> str:
         when = f"{self.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
         source = f"The tool's source has {'' if self.source_changed else 'not '}changed since."
+        if self.doubt:
+            outcome = "ran" if self.result else "started, and did not finish,"
+            return f"This may repeat a call that {outcome} at {when}: {self.doubt}"
         if self.result:
             return f"This call already ran at {when}. {source}"
         return f"This call started at {when} and did not finish, so its outcome is unknown. {source}"
@@ -39,10 +44,15 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Approve:
-    """Run the call, with other `arguments` if given. Only `again=True` repeats a `once` call."""
+    """Run the call, with other `arguments` if given. Only `again=True` repeats a `once` call.
+
+    Where a `once` call may or may not be a repeat, say which: `again=True` runs it, and `reuse=True` takes the
+    earlier result.
+    """
 
     arguments: Json | None = None
     again: bool = False
+    reuse: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,31 @@ Status = Literal[
 ]
 
 
+@dataclass(frozen=True)
+class Printed:
+    """Text that a tool wrote to stdout or stderr."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Displayed:
+    """Something that a tool displayed, as Jupyter's MIME bundle. An `update` replaces the one with its `id`."""
+
+    data: Json
+    metadata: Json = field(default_factory=dict)
+    id: str | None = None
+    update: bool = False
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A tool called `clear_output`, which takes away its own output so far, and nothing else."""
+
+
+Output = Printed | Displayed | Cleared
+
+
 @dataclass(eq=False)
 class CallRecord:
     """One item of `reply.calls`, and one row of `chat.calls`."""
@@ -111,3 +146,9 @@ class CallRecord:
     sent: Result | None = field(default=None, repr=False)
     printed: str = field(default="", repr=False)
     traceback: str = field(default="", repr=False)
+    outputs: tuple[Output, ...] = field(default=(), repr=False)  # all that it printed and displayed, in order
+
+    @property
+    def key(self) -> tuple[int, int, str]:
+        """The same in every snapshot of one call."""
+        return self.run, self.iteration, self.id

@@ -12,27 +12,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
-from .context import Context
+from ._util.interrupts import interrupts_held
+from ._util.text import Json, count
+from .engine import answers as typed
+from .engine.context import Context
+from .engine.drivers import Awaiting, Blocking, Poll, Runner
+from .engine.loop import converse
+from .engine.requester import Requester
+from .engine.run import Reply, Run
 from .errors import SettingError
 from .events import RunStarted
-from .front import Front
-from .interrupts import interrupts_held
-from .loop import converse
 from .messages import Message
 from .providers.presets import PRESETS
 from .providers.transport import Transport
-from .requester import Requester
-from .run import Reply, Run
-from .runner import Awaiting, Blocking, Poll, Runner
 from .settings import FilePath, Settings, by_name
 from .storage import saved
 from .storage.journal import Journal, locate
 from .storage.replay import Replay
-from .terminal import Terminal
-from .text import Json, count
-from .tools import output as typed
 from .tools.invoke import outside_any_call
 from .tools.results import attach
+from .ui.base import UI
+from .ui.terminal import Terminal
 from .usage.ledger import Ledger
 from .usage.rows import Total
 
@@ -44,16 +44,16 @@ R = TypeVar("R", bound=Runner)
 INTERRUPTED = "KeyboardInterrupt: To carry on, use %chat resume, or chat.resume()."
 
 
-def find_front(transcript: bool) -> Front:
+def find_ui(transcript: bool) -> UI:
     """Widgets in a kernel, text in a terminal, or nobody."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if getattr(shell, "kernel", None):
-        from .notebook.front import in_kernel
+        from .notebook.views.choose import in_kernel
 
         return in_kernel(shell, transcript)
     person = bool(sys.stdin and not sys.stdin.closed and sys.stdin.isatty())
     asked_for = os.environ.get("NBTOOLS_UI", "").strip().lower() == "text"
-    return Terminal(person, transcript) if person or shell or asked_for else Front()
+    return Terminal(person, transcript) if person or shell or asked_for else UI()
 
 
 def _new_id() -> str:
@@ -120,7 +120,7 @@ class Chat(Settings):
 
         Returns a frame on the same index, with `answer` (or the fields of `output`), `cost` and `error`.
         """
-        from .mapping import Job
+        from .engine.mapping import Job
 
         job = Job(frame, prompt, output, concurrency)
         pattern = Run(0, [], self.tool_choice, output=job.output)
@@ -171,13 +171,13 @@ class Chat(Settings):
                 from .tools.remote import check_tools
 
                 check_tools(self.executor, tools.values())
-            front, journal = find_front(transcript), self._journal()
-            runner, secrets = make_runner(front.poll), self._secrets()
-            front.secrets = secrets
-            context = Context(self._aside(), tools, runner, front, self._ledger, journal, self._replay_file(), secrets)
+            ui, journal = find_ui(transcript), self._journal()
+            runner, secrets = make_runner(ui.poll), self._secrets()
+            ui.secrets = secrets
+            context = Context(self._aside(), tools, runner, ui, self._ledger, journal, self._replay_file(), secrets)
             requester = Requester(context, self._transport, [tool.definition for tool in offered.values()])
             try:
-                with front:
+                with ui:
                     yield context, requester, runner
             except KeyboardInterrupt as interrupt:  # IPython shows this in place of a page of our frames
                 vars(interrupt)["_render_traceback_"] = lambda: [INTERRUPTED]

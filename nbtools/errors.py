@@ -12,10 +12,22 @@ NbtoolsError
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+
+in_magic = ContextVar("nbtools_in_magic", default=False)
+
+
+def spell(python: str, magic: str) -> str:
+    """A command for a hint, in the form that its reader can type: there is no `chat` beside the magics."""
+    return magic if in_magic.get() else python
+
+
+def resume_command() -> str:
+    return spell("chat.resume()", "%chat resume")
 
 
 class NbtoolsError(Exception):
@@ -24,7 +36,7 @@ class NbtoolsError(Exception):
     partial: pd.DataFrame | None = None
     """When the error ended `Chat.map`: its result so far."""
 
-    lasting = False  # any other prompt would fail in the same way
+    fatal = False  # any other prompt would fail in the same way
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of our frames, which would only bury the advice.
@@ -34,6 +46,10 @@ class NbtoolsError(Exception):
 class ProviderError(NbtoolsError):
     """A request failed. `message` holds the provider's own words, and `hint` what to try."""
 
+    mended = False  # the model has learned from this refusal, so the same request is worth sending again at once
+    too_long = False  # the conversation does not fit the model's window
+    window: int | None = None  # that window in tokens, if the refusal tells it
+
     def __init__(
         self,
         message: str,
@@ -42,12 +58,12 @@ class ProviderError(NbtoolsError):
         *,
         retryable: bool = False,
         retry_after: float | None = None,
-        lasting: bool = False,
+        fatal: bool = False,
     ) -> None:
         super().__init__(message)
         self.message, self.status, self.hint = message, status, hint
         self.retryable, self.retry_after = retryable, retry_after
-        self.lasting = lasting
+        self.fatal = fatal
 
     def __str__(self) -> str:
         status = f"HTTP {self.status}: " if self.status else ""

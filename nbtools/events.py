@@ -17,6 +17,7 @@ class RunStarted:
     model: str
     earlier_runs: int  # how many runs the conversation already holds
     usage: Sequence[Usage] = ()  # what a resumed run has used so far
+    follows: str = ""  # the first words of the prompt before this one
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class Replied:
 @dataclass(slots=True)
 class UsageCounted:
     usage: Usage
+    window: int | None = None  # the model's context window, where it is known better than by the price list
 
 
 @dataclass(slots=True)

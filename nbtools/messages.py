@@ -1,10 +1,12 @@
 """A conversation, in a form that belongs to no provider."""
 
+import base64
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from .text import digest, parse
+from ._util.text import digest, parse, shorten
 
 IMAGE_TOKENS = 1000  # a middling guess, for estimates alone
 
@@ -14,9 +16,23 @@ def estimate_tokens(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class Image:
+class Media:
+    """A picture or a PDF."""
+
     media_type: str
     data: str = field(repr=False)  # base64
+
+    @property
+    def is_pdf(self) -> bool:
+        return self.media_type == "application/pdf"
+
+    @cached_property
+    def tokens(self) -> int:
+        """An estimate. Providers read each page of a PDF both as text and as a picture."""
+        if not self.is_pdf:
+            return IMAGE_TOKENS
+        pages = len(re.findall(rb"/Type\s*/Page\b", base64.b64decode(self.data)))
+        return 2 * IMAGE_TOKENS * (pages or 1 + len(self.data) // 70_000)  # packed pages can be told only by size
 
     @property
     def url(self) -> str:
@@ -32,13 +48,25 @@ class Proposal:
     arguments: str
     problem: str = ""
 
+    @classmethod
+    def read(cls, id: str, name: str, text: str) -> "Proposal":
+        """A proposal whose arguments are safe to send back, whatever the model wrote."""
+        if text.strip() in ("", "null"):
+            return cls(id, name, "{}")
+        try:
+            if not isinstance(parse(text), dict):
+                raise ValueError("not a JSON object")
+        except ValueError as error:
+            return cls(id, name, "{}", f"The arguments are {error}. They began: {shorten(text, 200)}")
+        return cls(id, name, text)
+
 
 @dataclass(frozen=True)
 class Result:
     """What the model is told about one call."""
 
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[Media, ...] = ()
     is_error: bool = False
 
 
@@ -48,7 +76,7 @@ class Message:
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""
-    images: tuple[Image, ...] = ()
+    images: tuple[Media, ...] = ()
     calls: tuple[Proposal, ...] = ()
     results: tuple[Result, ...] = ()
     reasoning: str = ""
@@ -83,13 +111,18 @@ class Message:
         return digest(self.role, self.text, [i.data for i in self.images], calls, results)
 
     @cached_property
+    def tokens(self) -> int:
+        """An estimate of its size."""
+        return sum(tokens for _, tokens in self.weights)
+
+    @cached_property
     def weights(self) -> list[tuple[tuple[str, str], int]]:
         """Estimated tokens, by (tool, part)."""
         if self.role == "tool":
             return [
-                ((call.name, "results"), estimate_tokens(result.text) + IMAGE_TOKENS * len(result.images))
+                ((call.name, "results"), estimate_tokens(result.text) + sum(i.tokens for i in result.images))
                 for call, result in zip(self.calls, self.results, strict=True)
             ]
-        own = estimate_tokens(self.text + self.reasoning) + IMAGE_TOKENS * len(self.images)
+        own = estimate_tokens(self.text + self.reasoning) + sum(image.tokens for image in self.images)
         calls = [((call.name, "arguments"), estimate_tokens(call.arguments)) for call in self.calls]
         return [(("", "text"), own), *calls]

@@ -10,14 +10,15 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
+from ._util.text import Json, dumps, parse
 from .calls import Decision, ToolCall
 from .errors import SettingError, ToolDefinitionError
 from .events import Listener
 from .messages import Result
+from .providers.base import Effort
 from .providers.endpoint import NO_MODEL, Endpoint, destination, resolve
 from .providers.presets import CUSTOM
 from .testing import ScriptedModel
-from .text import Json, dumps, parse
 from .tools.tool import Tool, flatten
 from .usage.prices import Prices, Tariff
 
@@ -41,6 +42,7 @@ class Settings:
     max_iterations: int = 20
     max_cost: float | None = None
     max_tokens: int | None = None
+    reasoning_effort: Effort | None = None
     max_result_chars: int = 20_000
     approver: Callable[[ToolCall], Decision] | None = None
     reviewer: Callable[[ToolCall, Result], Decision] | None = None
@@ -117,6 +119,7 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("base_url api_key system", "text", _is(str)),
     ("api", '"chat", "messages" or "responses"', lambda value: value in ("chat", "messages", "responses")),
     ("tool_choice", '"auto", "none", "required" or a tool\'s name', lambda v: isinstance(v, str) or _is_json(v)),
+    ("reasoning_effort", '"off", "low", "medium" or "high"', lambda value: value in ("off", "low", "medium", "high")),
     ("stream cache trust_replay strict_replay", "True or False", _is(bool)),
     ("max_iterations max_tokens max_result_chars", "a whole number, 1 or more", _from(1, int)),
     ("retries", "a whole number, 0 or more", _from(0, int)),

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .errors import SettingError
-from .messages import IMAGE_TOKENS, estimate_tokens
-from .providers.chat import IMAGES_FOLLOW
-from .text import Json, dumps
-
-if TYPE_CHECKING:
-    import httpx
+from ._util.text import Json, dumps
+from .errors import SettingError, spell
+from .events import ArgumentsDelta, TextDelta
+from .messages import Message, Proposal, estimate_tokens
+from .providers.base import Model, Progress, Request
+from .usage.prices import Tariff
+from .usage.rows import Tokens
 
 __all__ = ["Call", "ScriptedModel", "Turn", "call"]
 
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call in a script. Make one with `call`."""
+
     name: str
     arguments: Json
 
@@ -51,7 +53,7 @@ class Turn:
 Step = str | Call | Sequence[str | Call]
 
 
-class ScriptedModel:
+class ScriptedModel(Model):
     """Gives the replies that it was given, one for each reply in a conversation.
 
     A reply is text, a `call(...)`, a list of those, or a function from a `Turn` to one of them:
@@ -61,58 +63,68 @@ class ScriptedModel:
     With `repeat=True` the script starts again when it ends. Token counts are estimates.
     """
 
+    provider = "scripted"
+
     def __init__(self, *replies: Step | Callable[[Turn], Step], repeat: bool = False, name: str = "model") -> None:
         self.replies, self.repeat, self.name = replies, repeat, name
 
     def __repr__(self) -> str:
         return f"<ScriptedModel with {len(self.replies)} replies: not a real model>"
 
-    @cached_property
-    def client(self) -> httpx.Client:
-        """Speaks Chat Completions, so that a scripted run takes the same path as a real one."""
-        import httpx
+    @property
+    def tariff(self) -> Tariff:
+        return Tariff("scripted")
 
-        def respond(request: httpx.Request) -> httpx.Response:
-            return httpx.Response(200, content=b"".join(self._stream(json.loads(request.content))))
+    def respond(self, request: Request, progress: Progress) -> Message:
+        progress.sent = True
+        position = request.replies_left_out + sum(message.role == "assistant" for message in request.messages)
+        if request.purpose == "summary":
+            parts: Sequence[str | Call] = ["(A script cannot summarise, so the earlier steps are left out.)"]
+        else:
+            parts = self._step(position, request.messages)
+        reply = _within(_reply(position, parts), request.token_budget)
+        fixed = dumps(request.setup.tools) + (request.setup.system or "")
+        sent = estimate_tokens(fixed) + sum(message.tokens for message in request.messages)
+        progress.tokens = lambda: Tokens(sent, 0, 0, min(reply.tokens, request.token_budget or reply.tokens), 0)
+        progress.first_token = time.perf_counter()
+        progress.text.append(reply.text)
+        if progress.listener:
+            for word in re.findall(r"\s*\S+|\s+", reply.text):
+                progress.listener(TextDelta(word))
+            for index, proposal in enumerate(reply.calls):
+                progress.listener(ArgumentsDelta(index, proposal.name, proposal.arguments))
+        return reply
 
-        return httpx.Client(transport=httpx.MockTransport(respond))
-
-    def _stream(self, body: Json) -> Iterator[bytes]:
-        position, parts = self._next(body["messages"])
-        text = "".join(part for part in parts if isinstance(part, str))
-        calls = [part for part in parts if isinstance(part, Call)]
-        deltas: list[Json] = [{"content": word} for word in re.findall(r"\s*\S+|\s+", text)]
-        for index, one in enumerate(calls):
-            function = {"name": one.name, "arguments": dumps(one.arguments)}
-            deltas.append({"tool_calls": [{"index": index, "id": f"call_{position}_{index}", "function": function}]})
-        sent, images = re.subn(r"data:image/[^\"]*", "", dumps([body.get("tools"), body["messages"]]))
-        usage = {
-            "prompt_tokens": estimate_tokens(sent) + IMAGE_TOKENS * images,
-            "completion_tokens": estimate_tokens(text + "".join(c.name + dumps(c.arguments) for c in calls)),
-        }
-        events = [{"choices": [{"delta": delta}]} for delta in deltas]
-        for event in [*events, {"choices": [{"finish_reason": "stop"}], "usage": usage}]:
-            yield f"data: {json.dumps(event)}\n\n".encode()
-
-    def _next(self, messages: list[Json]) -> tuple[int, Sequence[str | Call]]:
-        replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-        if not self.replies or (len(replies) >= len(self.replies) and not self.repeat):
+    def _step(self, position: int, messages: Sequence[Message]) -> Sequence[str | Call]:
+        if not self.replies or (position >= len(self.replies) and not self.repeat):
             raise SettingError(
                 f"The scripted model has given all {len(self.replies)} of its replies. Add more, start a new "
-                "conversation (%chat reset), or choose a real model (%model openai/gpt-4.1-mini)."
+                f"conversation ({spell('chat.reset()', '%chat reset')}), or choose a real model (%model local)."
             )
-        step = self.replies[len(replies) % len(self.replies)]
+        step = self.replies[position % len(self.replies)]
         if callable(step):
-            asked = [m["content"] for m in messages if m["role"] == "user"]
-            prompts = [text if isinstance(text, str) else text[0]["text"] for text in asked]
-            since = messages[replies[-1] :] if replies else []
-            texts = [message["content"] for message in since if message["role"] == "tool"]
-            turn = Turn(next(p for p in reversed(prompts) if p != IMAGES_FOLLOW), texts)
+            prompt = next(message.text for message in reversed(messages) if message.role == "user")
+            latest = next((message for message in reversed(messages) if message.role != "user"), None)
+            turn = Turn(prompt, [result.text for result in latest.results] if latest else [])
             try:
                 step = step(turn)
             except Exception as error:
-                raise SettingError(f"Reply {len(replies) + 1} of the script raised {error!r} on {turn}.") from error
-        return len(replies), [step] if isinstance(step, str | Call) else step
+                raise SettingError(f"Reply {position + 1} of the script raised {error!r} on {turn}.") from error
+        return [step] if isinstance(step, str | Call) else step
+
+
+def _reply(position: int, parts: Sequence[str | Call]) -> Message:
+    calls = [part for part in parts if isinstance(part, Call)]
+    proposals = [Proposal.read(f"call_{position}_{n}", one.name, dumps(one.arguments)) for n, one in enumerate(calls)]
+    text = "".join(part for part in parts if isinstance(part, str))
+    return Message("assistant", text, calls=tuple(proposals), finish_reason="tool_calls" if calls else "stop")
+
+
+def _within(reply: Message, tokens: int | None) -> Message:
+    """Like a real model, a script is cut off where the budget ends."""
+    if tokens is None or reply.tokens <= tokens:
+        return reply
+    return Message("assistant", reply.text[: 4 * tokens], finish_reason="length")
 
 
 def _value(text: str) -> Any:

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtools import Chat
-from nbtools.notebook import html
-from nbtools.notebook.transcript import Transcript
+from nbtools.notebook.transcript import html
+from nbtools.notebook.transcript.blocks import Transcript
 from nbtools.testing import ScriptedModel
 
 BITS = ["<script>", "<img src=x onerror=y>", "![a](http://127.0.0.1/a)", "[a](javascript:b)", "<http://127.0.0.1>"]

@@ -23,7 +23,7 @@ CLEAN["PIP_NO_COMPILE"] = "false"  # pip reads this as --no-compile, which saves
 MAIN_JOB = """
 from IPython import InteractiveShell
 from nbtools import Approve, McpServer, NbtoolsError
-from nbtools.notebook import html, live
+from nbtools.notebook.transcript import html
 from nbtools.testing import ScriptedModel, call
 
 shell = InteractiveShell.instance()

@@ -179,16 +179,16 @@ def test_a_colleagues_file_approves_nothing_until_it_is_trusted(book):
 
 
 def test_the_person_is_told_why_a_recorded_approval_does_not_hold(book, monkeypatch):
-    from nbtools.front import Front
+    from nbtools.ui.base import UI
 
-    class Person(Front):
+    class Person(UI):
         cannot_ask = ""
 
         def pose(self, question):
             question.decide(Reject(question.note))
 
     book.run(Approve(), journal="colleague.db")
-    monkeypatch.setattr("nbtools.chat.find_front", lambda _: Person())
+    monkeypatch.setattr("nbtools.chat.find_ui", lambda _: Person())
     assert "was not given on this machine" in book.run().text
 
 

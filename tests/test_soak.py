@@ -53,7 +53,7 @@ class Weather:
 
 
 def test_the_invariants_hold_through_faults_decisions_and_interrupts(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("nbtools.requester.random.uniform", lambda *_: 0.01)  # shortens the backoff
+    monkeypatch.setattr("random.uniform", lambda *_: 0.01)  # shortens the backoff
     dice, model, allowed, ran, failures = random.Random(7), Weather(7), set(), [], []
     server.default = model
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import parse_qsl, urlsplit
 
+from .._util.text import SECRET_HEADER, digest
 from ..errors import SettingError
-from ..text import digest
 from .presets import CUSTOM, PRESETS, Preset
 
 PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
@@ -16,7 +16,6 @@ NO_MODEL = (
     "No model is set. In a notebook, run: %model openai/gpt-4.1-mini\n"
     'In Python: Chat("openai/gpt-4.1-mini"). To try nbtools with no key, use nbtools.testing.ScriptedModel.'
 )
-_SECRET_NAME = re.compile("key|auth|token|secret|cookie|sig|password", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Endpoint:
 
     @property
     def lacks_key(self) -> bool:
-        own_auth = any(_SECRET_NAME.search(name) for name in self.extra_headers)
+        own_auth = any(SECRET_HEADER.search(name) for name in self.extra_headers)
         return bool(self.preset.key_env and not self.key and not own_auth)
 
     @cached_property
@@ -67,7 +66,7 @@ class Endpoint:
         parts = urlsplit(self.url)
         named = [*self.extra_headers.items(), *parse_qsl(parts.query)]
         found = {self.key, parts.password or "", *(os.environ.get(p.key_env, "") for p in PRESETS.values())}
-        found |= {value.rpartition(" ")[2] for name, value in named if _SECRET_NAME.search(name)}
+        found |= {value.rpartition(" ")[2] for name, value in named if SECRET_HEADER.search(name)}
         return sorted((s.strip() for s in found if len(s.strip()) >= shortest), key=len, reverse=True)
 
 

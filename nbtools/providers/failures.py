@@ -8,8 +8,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from .._util.text import as_text, shorten
 from ..errors import ProviderError
-from ..text import as_text, shorten
 
 _NO_QUOTA = re.compile(r"insufficient.(quota|balance|credit|fund)|credit balance|billing.hard.limit", re.I)
 _TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long|maximum context|too many input", re.I)
@@ -38,16 +38,17 @@ def failure(body: Any, status: int | None = None, headers: Mapping[str, str] | N
         words = "An HTML page came in place of a reply: " + " ".join(page.split())
     code = status or _inner_status(body)
     passing = (code in (408, 429) or code >= 500) if code else _PASSING.search(said)
-    error = ProviderError(words, code, lasting=code in (401, 402, 404))
+    error = ProviderError(words, code, fatal=code in (401, 402, 404))
     if code == 402 or _NO_QUOTA.search(said):
-        error.hint, error.lasting = "The account has no credit left. Check its billing.", True
+        error.hint, error.fatal = "The account has no credit left. Check its billing.", True
     elif code != 429 and _TOO_LONG.search(said):
+        error.too_long = True
         error.hint = "The conversation is too long. Use %chat undo or %chat reset, or lower max_result_chars."
     elif passing:
         error.retryable, error.retry_after = True, _retry_after(headers or {})
         error.hint = _HINTS[429]
     elif is_page or (code and 300 <= code < 400):
-        error.hint, error.lasting = "Check the base URL, and any proxy or login page in the way.", True
+        error.hint, error.fatal = "Check the base URL, and any proxy or login page in the way.", True
     else:
         error.hint = _HINTS.get(code or 0, "Check the model's name, params and tool_choice.")
     return error

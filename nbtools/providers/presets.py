@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..text import Json
+from .._util.text import Json
 
 
 @dataclass(frozen=True)

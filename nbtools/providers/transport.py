@@ -12,12 +12,12 @@ from itertools import chain
 from typing import Any, cast
 from urllib.request import getproxies
 
+from .._util.imports import import_sparing
 from ..errors import NbtoolsError, ProviderError, SettingError
-from ..imports import import_sparing
 from ..messages import Message
 from .endpoint import Endpoint
 from .failures import broken, failure
-from .wire import Reader
+from .formats.base import Reader
 
 import_sparing("httpx", "httpx._main", "main")  # its command line loads rich and click
 
@@ -79,6 +79,7 @@ class Transport:
         position: int,
     ) -> Message:
         """Blocks until the reply is whole. Any failure is a ProviderError."""
+        reader.progress.sent, reader.progress.hang_up = True, self.hang_up
         try:
             with client.stream(
                 "POST",
@@ -89,14 +90,16 @@ class Transport:
                 follow_redirects=False,  # the key would go along
                 extensions={"trace": self._trace} if client in self._clients.values() else {},
             ) as response:
+                reader.progress.refused = not response.is_success
                 _read(response, reader)
             return reader.message(position)
         except NbtoolsError:
             raise
         except _UNREACHABLE as error:
+            reader.progress.sent = False
             hint = "Check the base URL and headers, that the server is running, and any proxy variables."
             reason = f"Could not reach {endpoint.provider}: {error}"
-            raise ProviderError(reason, hint=hint, lasting=True) from None
+            raise ProviderError(reason, hint=hint, fatal=True) from None
         except httpx.TimeoutException:
             raise broken(f"{endpoint.provider} sent nothing for too long (timeout={timeout:g}).") from None
         except httpx.RequestError as error:
@@ -129,7 +132,7 @@ class _Body:
             if self.unread > MAX_EVENT or total > MAX_STREAM:
                 limits = f"{MAX_EVENT:,} characters an event, and {MAX_STREAM:,} a stream"
                 raise ProviderError(f"The reply is longer than the limit of {limits}.")
-            if reader.abandoned:
+            if reader.progress.abandoned:
                 raise ProviderError("The request was abandoned.")
             yield chunk
 

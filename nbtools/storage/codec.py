@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from .._util.text import dumps, redact
 from ..errors import StorageError
-from ..text import dumps, redact
 
 T = TypeVar("T")
 # Fields that hold a provider's or a tool's own JSON, where any number is in range.

@@ -11,10 +11,10 @@ from datetime import UTC, date, datetime
 from pathlib import Path, PurePath
 from typing import Any
 
+from .._util.text import digest
 from ..calls import Operation, ToolCall
 from ..errors import SettingError, StorageError
 from ..messages import Result
-from ..text import digest
 from ..tools.tool import Tool
 from ..usage.rows import Usage
 from . import codec

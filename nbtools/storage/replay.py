@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from .._util.text import Json, digest
 from ..errors import StorageError
 from ..messages import Message, Result
-from ..text import Json, digest
 from ..usage.rows import Tokens
 from . import codec
 

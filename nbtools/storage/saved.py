@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from .._util.text import parse
 from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message
-from ..text import parse
 from ..usage.ledger import Ledger
 from ..usage.rows import Usage
 from . import codec

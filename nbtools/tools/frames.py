@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ..text import count
+from .._util.text import count
 
 MAX_ROWS, MAX_COLUMNS = 200, 60
 

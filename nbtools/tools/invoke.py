@@ -4,7 +4,7 @@ import inspect
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..calls import ToolCall
+from .._util.interrupts import interruptible
+from ..calls import Output, ToolCall
 from ..errors import NbtoolsError
-from ..interrupts import interruptible
 
 MAX_ITEMS = 1_000_000  # taken from an iterator that a tool returns
 
@@ -60,6 +60,7 @@ class Outcome:
     printed: str = ""
     duration_s: float = 0
     private: bool = False  # it is to be reviewed
+    outputs: tuple[Output, ...] = ()  # all that it printed and displayed, in order
 
     def fail(self, error: BaseException) -> None:
         frames = error.__traceback__
@@ -69,8 +70,17 @@ class Outcome:
         self.traceback = "".join(traceback.format_exception(type(error), error, frames))
 
 
-def invoke(function: Callable[[], Any], call: ToolCall, private: bool = False) -> Outcome:
-    """An async tool's `value` is still to be awaited: see `finish`."""
+def invoke(
+    function: Callable[[], Any],
+    call: ToolCall,
+    private: bool = False,
+    listener: Callable[[Output], None] | None = None,
+    secrets: Sequence[str] = (),
+) -> Outcome:
+    """An async tool's `value` is still to be awaited: see `finish`.
+
+    The `listener` gets each output as it comes, with the `secrets` hidden, unless the call is `private`.
+    """
     outcome = Outcome(private=private)
     with _watching(call, outcome), interruptible():
         outcome.value = function()

@@ -14,9 +14,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, Unpack
 
+from .._util.text import digest, pretty, shorten
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
-from ..text import digest, pretty, shorten
 from .results import as_image
 from .tool import Options, Tool
 

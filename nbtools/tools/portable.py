@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from ..text import Json, dumps
+from .._util.text import Json, dumps
 from .schema import follow
 
 DEPTH = 3  # how often a recursive definition is unrolled

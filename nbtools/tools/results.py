@@ -15,9 +15,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from .._util.text import MAX_NESTING, as_text, dumps, redact
 from ..errors import SettingError
-from ..messages import Image, Result
-from ..text import MAX_NESTING, as_text, dumps, redact
+from ..messages import Media, Result
 from .frames import array_text, frame_text
 
 MAX_IMAGE = 5_000_000  # bytes, once encoded; the lowest limit among providers
@@ -33,7 +33,7 @@ def is_a(value: object, module: str, *names: str) -> bool:
 
 def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
     if not isinstance(value, Result):
-        images: list[Image] = []
+        images: list[Media] = []
         data = _Plain(images, limit, secrets).of(value)
         value = Result(as_text(data), tuple(images))
     return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
@@ -64,7 +64,7 @@ def attach(value: Any, limit: int) -> Result:
 class _Plain:
     """Turns a value into plain JSON, and stops once there is more than could be sent."""
 
-    def __init__(self, images: list[Image], limit: int, secrets: Sequence[str]) -> None:
+    def __init__(self, images: list[Media], limit: int, secrets: Sequence[str]) -> None:
         self.images, self.limit, self.secrets = images, limit, secrets
         self.room = limit  # how many more characters could be sent, at most
         self.figures: dict[int, str] = {}  # labels, by the figure's id
@@ -172,11 +172,11 @@ def _bytes(start: bytes, size: int) -> str:
         return f"{size:,} bytes, in base64: {base64.b64encode(start).decode()}"
 
 
-def as_image(data: bytes) -> Image | None:
+def as_image(data: bytes) -> Media | None:
     """None unless the bytes are in a format that providers take."""
     kind = next((kind for kind, start in _SIGNATURES.items() if data and re.match(start, data)), None)
     if kind is None:
         return None
     if len(data) * 4 / 3 > MAX_IMAGE:
         raise SettingError(f"The image is over the limit of {MAX_IMAGE * 3 / 4e6} MB. Make it smaller.")
-    return Image(f"image/{kind}", base64.b64encode(data).decode())
+    return Media(f"image/{kind}", base64.b64encode(data).decode())

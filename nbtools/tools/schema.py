@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any, cast
 
+from .._util.imports import import_sparing
+from .._util.text import Json, dumps, parse, shorten
 from ..errors import ToolDefinitionError
-from ..imports import import_sparing
-from ..text import Json, dumps, parse, shorten
 
 import_sparing("jsonschema", "rfc3987_syntax", "is_valid_syntax")  # beside JupyterLab, that takes over a second
 
@@ -96,6 +96,10 @@ class Schema:
             return values
 
         return Schema(self.full, convert) if hidden else self
+
+    def mend(self, arguments: Json) -> Json:
+        """The arguments with each slip put right that has one reading and loses nothing. They are not changed."""
+        return arguments
 
     def check(self, arguments: Any) -> Any:
         """The arguments as Python values. They share nothing with `arguments`, so a tool may change them."""

@@ -21,13 +21,12 @@ from pydantic.json_schema import PydanticJsonSchemaWarning
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
+from .._util.text import SECRET_PARAMETER, Json, dumps, parse, shorten
 from ..errors import ToolDefinitionError
-from ..text import Json, dumps, parse, shorten
 from .portable import portable
 from .schema import InvalidArguments, Problem, Schema
 
 _UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError)
-_SECRET = re.compile("api_?key|token|secret|password", re.IGNORECASE)
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
@@ -112,7 +111,7 @@ def _field(parameter: inspect.Parameter, note: str | None, scope: Json) -> Any:
     if default is parameter.empty or isinstance(default, FieldInfo):
         return hint
     # The schema goes to the provider, and writing out an iterator or a file would use it up.
-    if isinstance(default, Iterator) or (isinstance(default, str) and _SECRET.search(parameter.name)):
+    if isinstance(default, Iterator) or (isinstance(default, str) and SECRET_PARAMETER.search(parameter.name)):
         return NotRequired[hint]
     return NotRequired[Annotated[hint, _Default(default)]]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
+from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
-from ..text import Json, digest
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -47,6 +47,8 @@ class Tool:
     parallel = False
     once: bool | Callable[[ToolCall], object] = False
     review = False
+    runs_code = False  # its argument is code, so no policy, grant or NBTOOLS_UNATTENDED may approve a call
+    secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
     always_allowed = False  # set by the person's Always allow
 
     def __init__(
@@ -188,7 +190,7 @@ def _source(function: Callable[..., Any]) -> str:
     try:
         return inspect.cleandoc("\n" + inspect.getsource(function))
     except (OSError, TypeError, SyntaxError):
-        # Typed at a bare prompt: the compiled form still tells one version from another.
+        # TextPrompt at a bare prompt: the compiled form still tells one version from another.
         code = getattr(function, "__code__", None)
         constants = code and [c for c in code.co_consts if isinstance(c, str | int | float)]
         return f"# No source. Code {digest(code and (code.co_code.hex(), code.co_names), constants)[:16]}"

@@ -31,7 +31,7 @@ class Budget:
             error = LimitReached(
                 f"Stopped at {spent}: the next request, about {next_}, would pass max_cost ({limit}).\n{advice}"
             )
-            error.lasting = True
+            error.fatal = True
             raise error
         self._held += foreseen
         try:

@@ -55,6 +55,11 @@ class Tariff:
         fee, *rates = _rates[key]
         return (fee + sum(map(mul, rates, (input, read, write, output)))) / 1e6
 
+    def window(self, model: str) -> int | None:
+        """The model's context window in tokens, if the price list knows it."""
+        listed = self.basis in ("list", "estimate", "replayed")
+        return getattr(_entry(model, self.price_list), "context_window", None) if listed else None
+
 
 _rates: dict[tuple[int, int], list[float]] = {}  # by id, as the list's own objects cannot be hashed, and by tier
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from ..text import count
+from .._util.text import count
 from .prices import Tariff
 
 

@@ -20,7 +20,7 @@ SETUP = """
 %load_ext nbtools
 import gc, time, tracemalloc, numpy as np, pandas as pd, nbtools.chat
 from nbtools import Chat, tool
-from nbtools.front import Front
+from nbtools.ui.base import UI
 from nbtools.testing import ScriptedModel, call
 marks = []
 
@@ -49,11 +49,11 @@ def peak(work):
     return most
 
 def unseen(work):
-    find, nbtools.chat.find_front = nbtools.chat.find_front, lambda transcript: Front()
+    find, nbtools.chat.find_ui = nbtools.chat.find_ui, lambda transcript: UI()
     try:
         return work()
     finally:
-        nbtools.chat.find_front = find
+        nbtools.chat.find_ui = find
 
 new("loop-2").ask("Warm up").cost
 """

@@ -1,0 +1,1 @@
+"""The widgets that wait for a person."""

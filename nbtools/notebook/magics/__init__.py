@@ -1,0 +1,1 @@
+"""The magics, and how IPython loads them."""

@@ -1,0 +1,1 @@
+"""The notebook's kinds of `UI`, and the choice among them."""

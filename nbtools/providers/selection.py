@@ -1,0 +1,33 @@
+"""From the settings that name a model to the `Model` itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ..errors import SettingError
+from .base import Model
+from .endpoint import NO_MODEL, resolve
+from .http_model import HttpModel
+from .transport import Transport
+
+if TYPE_CHECKING:
+    import httpx
+
+
+def select(
+    model: str | Model | None,
+    *,
+    base_url: str | None,
+    api: str | None,
+    api_key: str | None,
+    headers: Mapping[str, str] | None,
+    http_client: httpx.Client | None,
+    transport: Transport,
+) -> Model:
+    """This is quick, and touches no network. A mistake in the settings raises SettingError."""
+    if model is None:
+        raise SettingError(NO_MODEL)
+    if isinstance(model, Model):
+        return model
+    return HttpModel(resolve(model, base_url, api, api_key, headers), transport, http_client)
