@@ -9,12 +9,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from .._util.text import SECRET_HEADER, digest
 from ..errors import SettingError
-from .presets import CUSTOM, PRESETS, Preset
+from .presets import CUSTOM, EXAMPLE_MODEL, PRESETS, Preset
 
 PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
 NO_MODEL = (
-    "No model is set. In a notebook, run: %model openai/gpt-4.1-mini\n"
-    'In Python: Chat("openai/gpt-4.1-mini"). To try nbtools with no key, use nbtools.testing.ScriptedModel.'
+    'No model is set. For a small one that needs no key, run: %model local (in Python: Chat("local")).\n'
+    f'For a hosted one: %model {EXAMPLE_MODEL} (in Python: Chat("{EXAMPLE_MODEL}")).'
 )
 
 
@@ -88,7 +88,7 @@ def resolve(
         provider, model = provider.strip().lower(), model.strip()
         if provider not in PRESETS or not model:
             raise SettingError(
-                "Name the model as provider/name, such as openai/gpt-4.1-mini, or give a base_url "
+                f"Name the model as local or as provider/name, such as {EXAMPLE_MODEL}, or give a base_url "
                 f"(--base-url in %model). The providers are: {', '.join(PRESETS)}."
             )
         preset = PRESETS[provider]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from .._util.text import Json
 
+EXAMPLE_MODEL = "openai/gpt-6-luna"  # the hosted model that hints and help texts name
+
 
 @dataclass(frozen=True)
 class Preset:
