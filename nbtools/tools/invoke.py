@@ -1,59 +1,35 @@
-"""Runs one call of a tool, wherever that is, and keeps what it printed and raised."""
+"""Runs one call of a tool, wherever that is, and keeps what it returned, showed and raised."""
 
 import inspect
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from .._util.interrupts import interruptible
 from ..calls import Output, ToolCall
 from ..errors import NbtoolsError
+from .capture import Capture, running_call
+from .capture import outside_any_call as outside_any_call
+from .outputs import printed_text
 
-MAX_ITEMS = 1_000_000  # taken from an iterator that a tool returns
-
-
-@dataclass
-class _Running:
-    call: ToolCall
-    private: bool
-    printed: list[str] | None  # None once the call is over, for a task that it left behind
-
-
-_running: ContextVar[_Running | None] = ContextVar("nbtools_call", default=None)
+MAX_ITEMS = 1_000_000  # This many are taken from an iterator that a tool returns.
 
 
 def current_call() -> ToolCall:
     """Inside a tool: the call being run. A `once` tool finds its idempotency key in `operation_id`."""
-    if (running := _running.get()) is None:
+    if (call := running_call()) is None:
         raise NbtoolsError("current_call() works only inside a tool that a chat is running.")
-    return running.call
-
-
-def in_private_call() -> bool:
-    running = _running.get()
-    return running is not None and running.private and running.printed is not None
-
-
-@contextmanager
-def outside_any_call() -> Iterator[None]:
-    """For a chat that a tool runs: its questions must reach the person, not the tool's printed output."""
-    before = _running.get()
-    _running.set(None)
-    try:
-        yield
-    finally:
-        _running.set(before)
+    return call
 
 
 @dataclass
 class Outcome:
+    """All that came of running a tool once."""
+
     value: Any = None
     error: str = ""  # for the model
     traceback: str = ""  # for the person
@@ -61,8 +37,11 @@ class Outcome:
     duration_s: float = 0
     private: bool = False  # it is to be reviewed
     outputs: tuple[Output, ...] = ()  # all that it printed and displayed, in order
+    listener: Callable[[Output], None] | None = field(default=None, repr=False)
+    secrets: Sequence[str] = field(default=(), repr=False)
 
     def fail(self, error: BaseException) -> None:
+        """Record an exception, without the frames of ours that lead to the tool."""
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("nbtools.", "asyncio.")):
             frames = frames.tb_next
@@ -77,51 +56,48 @@ def invoke(
     listener: Callable[[Output], None] | None = None,
     secrets: Sequence[str] = (),
 ) -> Outcome:
-    """An async tool's `value` is still to be awaited: see `finish`.
+    """Run the function. An async tool's `value` is still to be awaited: see `finish`.
 
     The `listener` gets each output as it comes, with the `secrets` hidden, unless the call is `private`.
     """
-    outcome = Outcome(private=private)
-    with _watching(call, outcome), interruptible():
-        outcome.value = function()
-        if isinstance(outcome.value, Iterator):  # a cursor or a generator: its work belongs to the call
-            outcome.value = list(islice(outcome.value, MAX_ITEMS + 1))
-            if len(outcome.value) > MAX_ITEMS:
-                raise ValueError(f"The tool gave more than the limit of {MAX_ITEMS:,} items.")
+    outcome = Outcome(private=private, listener=listener, secrets=secrets)
+    with _recording(call, outcome), interruptible():
+        outcome.value = _read_out(function())
     return outcome
 
 
 async def finish(outcome: Outcome, call: ToolCall) -> Outcome:
+    """Await an async tool's value, as part of the same call."""
     if inspect.isawaitable(outcome.value):
-        with _watching(call, outcome):
-            outcome.value = await outcome.value
+        with _recording(call, outcome):
+            outcome.value = _read_out(await outcome.value)
     return outcome
 
 
+def _read_out(value: Any) -> Any:
+    """A cursor or a generator can be read only once, and its work belongs to the call."""
+    if not isinstance(value, Iterator) or inspect.isawaitable(value):
+        return value
+    items = list(islice(value, MAX_ITEMS + 1))
+    if len(items) > MAX_ITEMS:
+        raise ValueError(f"The tool gave more than the limit of {MAX_ITEMS:,} items.")
+    return items
+
+
 @contextmanager
-def _watching(call: ToolCall, outcome: Outcome) -> Iterator[None]:
-    # A stream's own `write` is tapped, since a logging handler holds on to its stream. IPython takes
-    # the tap off at the end of a cell; elsewhere it stays, and passes all that no tool wrote.
-    for stream in (sys.stdout, sys.stderr):
-        if stream and getattr(stream.write, "func", None) is not _write:
-            stream.write = partial(_write, stream.write)  # type: ignore[method-assign]
-    running, start = _Running(call, outcome.private, []), time.perf_counter()
-    token = _running.set(running)
+def _recording(call: ToolCall, outcome: Outcome) -> Iterator[None]:
+    capture = Capture(call, outcome.private, outcome.listener, outcome.secrets)
+    start = time.perf_counter()
     try:
-        yield
-    except (Exception, SystemExit) as error:
-        outcome.value = None
-        outcome.fail(error)
+        with capture.running():
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                outcome.value = None
+                outcome.fail(error)
+            finally:
+                capture.figures.finish(outcome.value)
     finally:
-        _running.reset(token)
-        outcome.printed += "".join(running.printed or ())
-        running.printed = None
+        outcome.outputs += capture.log.close()
+        outcome.printed = printed_text(outcome.outputs)
         outcome.duration_s += time.perf_counter() - start
-
-
-def _write(original: Callable[[str], int], text: str) -> int:
-    running = _running.get()
-    if running is None or running.printed is None or not isinstance(text, str):
-        return original(text)
-    running.printed.append(text)
-    return len(text)

@@ -4,7 +4,6 @@ import atexit
 import base64
 import math
 import os
-import re
 import shlex
 import sys
 import tempfile
@@ -14,9 +13,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, Unpack
 
-from .._util.text import digest, pretty, shorten
+from .._util.text import pretty, shorten
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
+from .names import accepted_name
 from .results import as_image
 from .tool import Options, Tool
 
@@ -122,7 +122,7 @@ class McpServer:
         for remote in listed:
             own = prefix + remote.name
             tries = (own, f"{self.name}_{own}", *(f"{own[:56]}_{n}" for n in range(2, len(taken) + 3)))
-            name = next(name for name in map(_accepted, tries) if name not in taken)
+            name = next(name for name in map(accepted_name, tries) if name not in taken)
             definition = {"name": remote.name, "description": remote.description, "input_schema": remote.input_schema}
             try:
                 adopted = Tool.from_schema(definition, partial(self._call, remote.name), name=name)
@@ -169,13 +169,6 @@ class McpServer:
 
 def _is_url(address: object) -> bool:
     return str(address).lstrip().startswith(("http://", "https://"))
-
-
-def _accepted(name: str) -> str:
-    """A name that providers take. One that loses much on the way keeps a hash, to stay apart from others."""
-    plain = re.sub("[^A-Za-z0-9_-]", "_", name)
-    plain = plain if re.match("[A-Za-z_]", plain) else f"_{plain}"
-    return plain if len(plain) <= 64 and name.isascii() else f"{plain[:55]}_{digest(name)[:8]}"
 
 
 def _content(block: Any) -> Result:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
+from .names import VALID_NAME
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -49,6 +49,7 @@ class Tool:
     review = False
     runs_code = False  # its argument is code, so no policy, grant or NBTOOLS_UNATTENDED may approve a call
     secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
+    instructions = ""  # for the system prompt, from the MCP server that it belongs to
     always_allowed = False  # set by the person's Always allow
 
     def __init__(
@@ -121,7 +122,7 @@ class Tool:
             known = ", ".join(Options.__annotations__)
             raise ToolDefinitionError(f"{min(unknown)!r} is not an option of a tool. They are: {known}.")
         vars(self).update(options)
-        if not isinstance(self.name, str) or not re.fullmatch("[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+        if not isinstance(self.name, str) or not VALID_NAME.fullmatch(self.name):
             raise ToolDefinitionError(
                 f"Providers refuse the tool name {self.name!r}. Use up to 64 Latin letters, digits, _ and -, "
                 "starting with a letter: rename the function, or pass name=."
