@@ -1,4 +1,10 @@
-"""Two of our libraries import, at their start, something slow that we never use."""
+"""Two of our libraries import, at their start, something slow that we never use. In CPU time:
+
+- jsonschema takes 780 ms in place of 50 beside JupyterLab, which installs rfc3987_syntax and its grammar.
+- httpx takes 33 ms in place of 25 where click is installed, and 53 ms with rich too, for its command line.
+
+All the rest of importing nbtools and a first turn takes about 130 ms.
+"""
 
 import sys
 from importlib import import_module
