@@ -16,9 +16,9 @@ from support import eventually
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Only what would reach the internet is changed. Another windowing mode, or a taller window, would hide faults.
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
 expect.set_options(timeout=40_000)
 
@@ -44,17 +44,23 @@ def jupyter(folder):
     ]
     with open(folder / "server.log", "w") as log:
         process = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=work, env=env, stderr=log)
-    api = httpx.Client(base_url=f"http://127.0.0.1:{port}", params={"token": token}, trust_env=False, timeout=30)
     try:
+        with attach(f"http://127.0.0.1:{port}", token, work) as running:
+            yield running
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@contextmanager
+def attach(url, token, work):
+    """A browser for a server that serves the folder `work`, and has `LabApp.expose_app_in_browser` on."""
+    with httpx.Client(base_url=url, params={"token": token}, trust_env=False, timeout=30) as api:
         eventually(lambda: _is_up(api), 90)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
             yield Jupyter(browser, api, work)
             browser.close()
-    finally:
-        api.close()
-        process.terminate()
-        process.wait(60)
 
 
 def _is_up(api):
@@ -69,8 +75,8 @@ class Jupyter:
         self.browser, self.api, self.work = browser, api, work
 
     @contextmanager
-    def open(self, cells, app="lab", width=1100, height=1500, scale=1):
-        """`cells` is a list of sources, or the path of a notebook to copy."""
+    def open(self, cells, app="lab", width=1366, height=768, scale=1, prepare=None):
+        """`cells` is a list of sources, or the path of a notebook to copy. `prepare` gets the page before it loads."""
         if isinstance(cells, list):
             notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
         else:
@@ -83,6 +89,8 @@ class Jupyter:
         page.set_default_timeout(40_000)
         route = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
         try:
+            if prepare:
+                prepare(page)
             page.goto(f"{self.api.base_url}/{route}/{name}/{path.name}?{self.api.params}")
             yield Notebook(page, path).ready()
         finally:
@@ -100,7 +108,6 @@ class Notebook:
         kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
         wanted = f"{kernel}?.status === '{status}'" if status else "true"
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected' && {wanted}", timeout=90_000)
-        self.page.evaluate("() => jupyterapp.shell.collapseLeft?.()")
         return self
 
     def command(self, name, **arguments):
@@ -108,6 +115,43 @@ class Notebook:
 
     def run_all(self):
         self.command("notebook:run-all-cells")
+
+    def _on_notebook(self, code, *values):
+        """Runs JavaScript that has `notebook`, its `shared` model, and the `values`."""
+        names = "const notebook = jupyterapp.shell.currentWidget.content, shared = notebook.model.sharedModel"
+        return self.page.evaluate(f"values => {{ {names}; {code} }}", values)
+
+    # These count every cell, while `output` counts code cells alone.
+    def select(self, index):
+        self._on_notebook("notebook.deselectAll(); notebook.activeCellIndex = values[0]", index)
+
+    def run(self, index):
+        self.select(index)
+        self.command("notebook:run-cell")
+
+    def sources(self):
+        return self._on_notebook("return shared.cells.map(cell => cell.getSource())")
+
+    def set_source(self, index, source):
+        self._on_notebook("shared.cells[values[0]].setSource(values[1])", index, source)
+
+    def insert(self, index, source):
+        cell = {"cell_type": "code", "source": source, "metadata": {"trusted": True}}
+        self._on_notebook("shared.insertCell(...values)", index, cell)
+
+    def move(self, index, to):
+        self._on_notebook("notebook.moveCell(...values)", index, to)
+
+    def delete(self, index):
+        """By JupyterLab's own command, which tells the kernel with the next cell that runs."""
+        self.select(index)
+        self._on_notebook("return jupyterapp.commands.execute('notebook:delete-cell')")
+
+    def finished(self):
+        """Waits until no cell is running or queued."""
+        cells = "[...jupyterapp.shell.currentWidget.content.model.cells]"
+        self.page.wait_for_function(f"{cells}.every(cell => cell.executionState !== 'running')", timeout=90_000)
+        return self.ready()
 
     def output(self, index):
         return self.page.locator(".jp-CodeCell").nth(index).locator(".jp-Cell-outputArea")
