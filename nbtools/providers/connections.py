@@ -87,7 +87,7 @@ class Pool(httpx.BaseTransport):
             _Proxied(route).close()  # a proxy that cannot be used is reported before any request
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        attempt = request.extensions[ATTEMPT]
+        attempt = request.extensions.get(ATTEMPT) or Attempt(Progress())
         if kept := self._take_idle():
             start = time.monotonic()
             try:

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     import httpx
 
 
+def is_local(model: object, base_url: str | None) -> bool:
+    """With a base URL, any name is that server's own."""
+    return base_url is None and isinstance(model, str) and model.partition("/")[0].strip().lower() == "local"
+
+
 def select(
     model: str | Model | None,
     *,
@@ -24,10 +29,16 @@ def select(
     headers: Mapping[str, str] | None,
     http_client: httpx.Client | None,
     transport: Transport,
+    context_tokens: int | None = None,
 ) -> Model:
     """This is quick, and touches no network. A mistake in the settings raises SettingError."""
     if model is None:
         raise SettingError(NO_MODEL)
     if isinstance(model, Model):
         return model
+    if is_local(model, base_url):
+        from .local.local_model import LocalModel
+
+        # The user's key, headers and client are for other hosts, and that client may go through a proxy.
+        return LocalModel(model.partition("/")[2], transport, context_tokens)
     return HttpModel(resolve(model, base_url, api, api_key, headers), transport, http_client)

@@ -120,6 +120,6 @@ def _unreachable(provider: str, error: Exception) -> ProviderError:
 
 
 def _tls_failure(error: BaseException | None) -> ssl.SSLError | None:
-    while error and not isinstance(error, ssl.SSLError):
-        error = error.__cause__ or error.__context__
-    return error
+    if error is None or isinstance(error, ssl.SSLError):
+        return error
+    return _tls_failure(error.__cause__ or error.__context__)
