@@ -1,6 +1,7 @@
 """Tools from real MCP servers, over stdio and streamable HTTP."""
 
 import base64
+import io
 import json
 import shlex
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 from support import eventually, run_calls
 from wire import KEY, error
 
@@ -62,7 +64,7 @@ def test_a_tool_asks_though_its_server_calls_it_harmless(shop):
 def test_images_and_errors_come_through(shop):
     photo, failed = run_calls(shop, call("photo"), call("fail"))
     assert photo.sent.text == "A shelf\n[image]"
-    assert [base64.b64decode(image.data) for image in photo.sent.images] == [b"\x89PNG\r\n\x1a\nshelf"]
+    assert [Image.open(io.BytesIO(base64.b64decode(image.data))).size for image in photo.sent.images] == [(2000, 5)]
     assert failed.sent.is_error and "Out of stock" in failed.sent.text
 
 

@@ -3,24 +3,36 @@
 import base64
 import io
 import json
+import re
 import sqlite3
 from collections import namedtuple
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from http import HTTPMethod
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from IPython import display
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from PIL import Image
 from pydantic import BaseModel, Field, RootModel, SecretStr
 from support import run_calls
 from wire import KEY, calls
 
 from nbtools import SettingError, tool
+from nbtools.calls import ToolCall
+from nbtools.messages import Result
+from nbtools.notebook.kernel.publisher import capturing_displays
 from nbtools.testing import call
+from nbtools.tools.invoke import invoke
+from nbtools.tools.outcomes import WithOutput, result_of
+from nbtools.tools.results import attach, render
 
 
 def run(function, **settings):
@@ -161,7 +173,9 @@ def test_a_large_array_says_that_values_are_left_out(shape):
 )
 def test_a_long_result_is_cut_with_a_notice_and_stays_whole_in_the_reply(value):
     record = run(lambda: value, max_result_chars=100)
-    assert record.sent.text[100:] == "\n[Cut: only the first 100 characters are shown (max_result_chars).]"
+    shown, notice = record.sent.text.split("\n")
+    assert 90 < len(shown) <= 100
+    assert notice.startswith(f"[Cut: only the first {len(shown)} characters are shown (max_result_chars), of ")
     assert record.result is value
 
 
@@ -200,8 +214,151 @@ def test_a_figure_or_an_image_becomes_one_image(make, kind):
     assert Image.open(io.BytesIO(base64.b64decode(image.data))).format.lower() == kind
 
 
-def test_an_image_past_the_limit_is_an_error():
-    assert "over the limit of 3.75 MB" in text(picture("png") + bytes(4_000_000))
+def opened(media):
+    return Image.open(io.BytesIO(base64.b64decode(media.data)))
+
+
+def test_a_tall_figure_is_scaled_down():
+    figure = Figure((1, 100))
+    figure.add_artist(Rectangle((0, 0), 1, 1))
+    assert opened(run(lambda: figure).sent.images[0]).height == 2000
+
+
+@pytest.mark.parametrize("form", [Path, Path.read_bytes, Image.open])
+def test_a_large_photo_stays_an_upright_jpeg(tmp_path, form):
+    exif = Image.Exif()
+    exif[274] = 6  # The camera was on its side.
+    Image.new("RGB", (2400, 120), "red").save(tmp_path / "photo.jpg", exif=exif)
+    value = form(tmp_path / "photo.jpg")
+    [sent] = attach(value, 100).images
+    assert (sent.media_type, opened(sent).size) == ("image/jpeg", (100, 2000))
+    assert getattr(value, "size", (2400, 120)) == (2400, 120)
+
+
+@pytest.mark.slow
+def test_a_picture_too_heavy_for_png_becomes_a_jpeg_within_the_limit():
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (2000, 2000, 3), "uint8"))
+    [sent] = run(lambda: noise).sent.images
+    assert sent.media_type == "image/jpeg" and len(sent.data) <= 5_000_000
+
+
+@pytest.mark.parametrize("length", [8, 45])
+def test_a_damaged_picture_is_an_error_and_is_not_sent(length):
+    sent = run(lambda: picture("png")[:length]).sent
+    assert sent.is_error and "The image cannot be read" in sent.text and not sent.images
+
+
+def test_a_pdf_is_attached_from_bytes_or_a_path_up_to_a_limit(tmp_path):
+    pdf = picture("pdf")
+    (tmp_path / "a.pdf").write_bytes(pdf)
+    sent = run(lambda: {"report": pdf, "cover": picture("png")}).sent
+    assert sent.text == '{"report":"[PDF 1]","cover":"[image 1]"}' and base64.b64decode(sent.images[0].data) == pdf
+    assert attach(tmp_path / "a.pdf", 100).images == attach(" a.pdf\n", 100).images == sent.images[:1]
+    assert "over the limit of 10 MB" in text(pdf + bytes(10**7))
+
+
+@pytest.mark.parametrize(
+    "value", [f"key {KEY}", {"key": KEY}, pd.DataFrame({"key": [KEY]})], ids=lambda value: type(value).__name__
+)
+def test_a_key_in_an_attachment_is_hidden(value):
+    sent = attach(value, 1000, [KEY]).text
+    assert KEY not in sent and "[hidden]" in sent
+
+
+@given(st.lists(st.integers() | st.floats(allow_nan=False, allow_infinity=False), min_size=2), st.integers(1, 80))
+def test_no_number_is_ever_cut(numbers, limit):
+    for whole in (json.dumps(numbers), " and ".join(map(str, numbers)), " ".join(map(str, numbers))):
+        shown = render(whole, limit).text.partition("\n[Cut")[0]
+        found = re.findall(r"-?\d[\d.e+-]*|-", shown)
+        assert found == [str(number) for number in numbers[: len(found)]]
+
+
+@pytest.mark.parametrize("number", ["1,234,567.89", "1 234 567,89", "2024-02-29"])
+def test_a_number_in_groups_is_not_cut(number):
+    assert render(f"Total: {number} in all", 14).text.startswith("Total: \n[Cut")
+
+
+def test_json_is_cut_between_values_and_its_full_size_is_given():
+    rows = [{"id": 987654321, "note": 'a, "b"]'}] * 50
+    whole = json.dumps(rows, separators=(",", ":"))
+    for limit in range(100, 140):
+        shown, notice = render(rows, limit).text.split("\n")
+        assert shown.endswith(("987654321,", '\\"]"}', "},")) and notice.endswith(f"of {len(whole):,}.]")
+    assert "its longest part has 1,000,000,000 items" in text({"rows": range(10**9)})
+    assert len(text({"body": "word " * 100}, max_result_chars=100).split("\n")[0]) == 100
+
+
+class Formula:
+    def _repr_latex_(self):
+        return "$x^2$"
+
+    def _repr_png_(self):
+        return picture("png")
+
+
+class Drawing:
+    def _repr_markdown_(self):
+        raise NotImplementedError
+
+    def _repr_mimebundle_(self, include, exclude):
+        return {"image/png": base64.b64encode(picture("png")).decode()}, {}
+
+
+class Grid:
+    shape = (100,)
+
+    def __repr__(self):
+        return "Grid([1, ..., 100])"
+
+
+@pytest.mark.parametrize(
+    ("value", "sent"),
+    [
+        (display.Markdown("**Total**"), "**Total**"),
+        (Formula(), "$x^2$"),
+        (Drawing(), "[image 1]"),
+        (display.JSON({"a": 1}), '{"a":1}'),
+        (display.HTML("<style>p{}</style><p>A &amp; B<table><tr><td>1<td>2</table>"), "A & B\n1\t2"),
+        ([object()], '["[An object of type object, which has no form as text]"]'),
+        (Grid(), "[Only a preview of an object of type Grid. Values are left out.]\nGrid([1, ..., 100])"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_an_object_gives_its_best_form_and_never_an_address(value, sent):
+    assert text(value) == sent
+
+
+def shown(shell, function, limit=20_000):
+    with capturing_displays(shell):
+        return result_of(invoke(function, ToolCall("1", "f", {})), limit, [KEY])
+
+
+def test_a_tool_that_returns_nothing_gives_what_a_person_would_see(shell):
+    import matplotlib.pyplot as plt
+
+    frame = pd.DataFrame({"x": np.arange(100) / 3})
+    whole = text(frame)
+
+    def analyse():
+        print("gone")
+        display.clear_output()
+        print("start")
+        progress = display.display("0%", display_id=True)
+        display.display(frame)
+        frame.loc[0, "x"] = 5
+        plt.figure(figsize=(1, 1)).text(0, 0, "a")
+        plt.show()
+        progress.update(display.Markdown("done"))
+
+    result = shown(shell, analyse)
+    assert result.text == f"start\ndone\n{whole}\n[image 1]" and len(result.images) == 1
+    assert shown(shell, lambda: analyse() or 5) == Result("5")
+
+
+def test_long_output_cannot_crowd_out_the_last_value_or_the_error(shell):
+    result = shown(shell, lambda: print("word " * 1000) or WithOutput(error=f"KeyError: {KEY}"), 200)
+    assert result.is_error and result.text.endswith("of 5,000.]\nKeyError: [hidden]") and len(result.text) < 300
+    assert shown(shell, lambda: print("a") or WithOutput([0])) == Result("a\n[0]")
 
 
 def test_images_and_attachments_reach_the_model(server, api, tmp_path):

@@ -4,8 +4,7 @@ import sys
 from typing import Any
 
 from .._util.text import count
-
-MAX_ROWS, MAX_COLUMNS = 200, 60
+from .tables import MAX_COLUMNS, Excerpt
 
 
 def excerpt(table: Any, rows: int, columns: int) -> Any:
@@ -16,40 +15,40 @@ def excerpt(table: Any, rows: int, columns: int) -> Any:
     return chosen.to_frame() if chosen.ndim == 1 else chosen.iloc[:, :columns]
 
 
-def _left_out(table: Any, part: Any) -> str:
-    notes = []
-    if (rows := len(table) - len(part)) > 0:
-        tail = len(part) // 4
-        notes.append(f"{count(rows, 'row')} left out, after the first {len(part) - tail} and before the last {tail}")
-    if table.ndim == 2 and (columns := table.shape[1] - part.shape[1]) > 0:
-        names = ", ".join(map(str, table.columns[part.shape[1] :][:100]))
-        notes.append(f"{count(columns, 'column')} left out: {names}{', …' if columns > 100 else ''}")
-    return "; ".join(notes)
-
-
 def shape(table: Any) -> str:
     rows = count(len(table), "row")
     return f"DataFrame: {rows} × {count(table.shape[1], 'column')}" if table.ndim == 2 else f"Series: {rows}"
 
 
-def frame_text(table: Any, limit: int) -> str:
+def frame_text(table: Excerpt, limit: int) -> str:
     """Shape, dtypes and CSV at full precision, with as many rows as fit."""
-    rows = min(len(table), MAX_ROWS)
-    while True:
-        part = excerpt(table, rows, MAX_COLUMNS)
-        dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in part.dtypes.items())
-        note = _left_out(table, part)
-        unnamed = type(table.index).__name__ == "RangeIndex" and table.index.name is None
-        numbered = unnamed and not note and list(part.index) == list(range(rows))
-        if hasattr(part.index, "levels"):  # or pandas would format every label of the whole table
-            part = part.set_axis(part.index.remove_unused_levels())
-        with sys.modules["numpy"].printoptions(floatmode="unique"):  # for arrays inside cells
-            csv = part.to_csv(index=not numbered, na_rep="<NA>", lineterminator="\n")
-        text = "\n".join(filter(None, [shape(table), f"dtypes: {dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
-        if len(text) <= limit or rows <= 1:
-            return text
-        fitting = rows * limit * 9 // (len(text) * 10)  # a tenth fewer than would fit, as rows differ in length
-        rows = max(1, min(rows - 1, fitting))
+    while len(text := _csv(table)) > limit and (rows := len(table.frame)) > 1:
+        fitting = rows * limit * 9 // (len(text) * 10)  # A tenth fewer than would fit, as rows differ in length.
+        table = table.narrowed(max(1, min(rows - 1, fitting)), MAX_COLUMNS)
+    return text
+
+
+def _csv(table: Excerpt) -> str:
+    frame, note = table.frame, _left_out(table)
+    dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in frame.dtypes.items())
+    plain_index = table.is_numbered and not note and list(frame.index) == list(range(len(frame)))
+    with sys.modules["numpy"].printoptions(floatmode="unique"):  # This is for arrays inside cells.
+        csv = frame.to_csv(index=not plain_index, na_rep="<NA>", lineterminator="\n")
+    return "\n".join(filter(None, [table.shape, f"dtypes: {dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
+
+
+def _left_out(table: Excerpt) -> str:
+    rows, columns = table.frame.shape
+    notes = []
+    if table.rows is None:
+        notes.append(f"only the first {rows} rows are shown, and the rest were not counted")
+    elif table.rows > rows:
+        missing = count(table.rows - rows, "row")
+        notes.append(f"{missing} left out, after the first {rows - table.tail} and before the last {table.tail}")
+    if len(hidden := table.columns[columns:]):
+        names = ", ".join(map(str, hidden[:100]))
+        notes.append(f"{count(len(hidden), 'column')} left out: {names}{', …' if len(hidden) > 100 else ''}")
+    return "; ".join(notes)
 
 
 def array_text(array: Any) -> str:

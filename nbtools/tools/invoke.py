@@ -15,6 +15,7 @@ from ..errors import NbtoolsError
 from .capture import Capture, running_call
 from .capture import outside_any_call as outside_any_call
 from .outputs import printed_text
+from .tables import read_stream
 
 MAX_ITEMS = 1_000_000  # This many are taken from an iterator that a tool returns.
 
@@ -76,6 +77,7 @@ async def finish(outcome: Outcome, call: ToolCall) -> Outcome:
 
 def _read_out(value: Any) -> Any:
     """A cursor or a generator can be read only once, and its work belongs to the call."""
+    value = read_stream(value)
     if not isinstance(value, Iterator) or inspect.isawaitable(value):
         return value
     items = list(islice(value, MAX_ITEMS + 1))

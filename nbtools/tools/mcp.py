@@ -16,8 +16,8 @@ from typing import Any, Self, Unpack
 from .._util.text import pretty, shorten
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
+from .media import as_media
 from .names import accepted_name
-from .results import as_image
 from .tool import Options, Tool
 
 MAX_TOOLS = 5000
@@ -176,7 +176,7 @@ def _content(block: Any) -> Result:
     if (text := getattr(inner, "text", None)) is not None:
         return Result(text)
     data = getattr(inner, "data", None) or getattr(inner, "blob", None)
-    if data and (inner.mime_type or "").startswith("image/") and (image := as_image(base64.b64decode(data))):
+    if data and (inner.mime_type or "").startswith("image/") and (image := as_media(base64.b64decode(data))):
         return Result("[image]", (image,))
     return Result(f"[{block.type} not shown: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}]")
 

@@ -46,7 +46,7 @@ class OutputLog:
     def display(self, shown: Displayed) -> None:
         with self._lock:
             self._flush()
-            self._add(replace(shown, data=self._hidden(shown.data), metadata=self._hidden(shown.metadata)))
+            self._add(hidden(shown, self._secrets))
 
     def clear(self, wait: bool) -> None:
         """With `wait`, the output is cleared only when more comes, as in Jupyter."""
@@ -83,12 +83,20 @@ class OutputLog:
         if self._listener:
             self._listener(output)
 
-    def _hidden(self, value: Any) -> Any:
+
+def hidden(output: Output, secrets: Sequence[str]) -> Output:
+    """The same output, with the secrets hidden."""
+
+    def hide(value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._hidden(key): self._hidden(item) for key, item in value.items()}
+            return {hide(key): hide(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._hidden(item) for item in value]
-        return redact(value, self._secrets) if isinstance(value, str) else value
+            return [hide(item) for item in value]
+        return redact(value, secrets) if isinstance(value, str) else value
+
+    if isinstance(output, Displayed):
+        return replace(output, data=hide(output.data), metadata=hide(output.metadata))
+    return Printed(hide(output.text)) if isinstance(output, Printed) else output
 
 
 def _start_of_secret(text: str, secrets: Sequence[str]) -> int:

@@ -1,85 +1,98 @@
-"""From what a tool returns, or a prompt attaches, to the text and images that a model gets."""
+"""From what a tool returns, or a prompt attaches, to the text and media that a model gets."""
 
 import base64
 import codecs
-import dataclasses
-import io
 import math
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterable, Iterator, Sequence, Set, Sized, ValuesView
+from contextlib import suppress
 from datetime import date, time
 from enum import Enum
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from .._util.text import MAX_NESTING, as_text, dumps, redact
+from .._util.text import MAX_NESTING, as_text, count, dumps, redact
 from ..errors import SettingError
 from ..messages import Media, Result
+from . import figures
+from .charts import drawn, is_chart
+from .cutting import CUT, cut
+from .displays import form_of_object
 from .frames import array_text, frame_text
+from .kinds import fields_of, is_a
+from .media import as_media, from_pillow, media_type, names_media
+from .tables import excerpt
 
-MAX_IMAGE = 5_000_000  # bytes, once encoded; the lowest limit among providers
-CUT = "[Cut: only the first"
+__all__ = ["CUT", "Renderer", "attach", "cut", "fields_of", "is_a", "names_media", "render"]
+
+LOOKAHEAD = 100_000  # A value is converted this far past the limit, to learn its full size.
+_ORDINARY = object()
 _SEQUENCES = (Sequence, Set, ValuesView, Iterator)
-_SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF.{4}WEBP"}
-
-
-def is_a(value: object, module: str, *names: str) -> bool:
-    """isinstance, without importing a library that the user has not."""
-    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
 def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
-    if not isinstance(value, Result):
-        images: list[Media] = []
-        data = _Plain(images, limit, secrets).of(value)
-        value = Result(as_text(data), tuple(images))
-    return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
+    """A value as a model gets it, in about `limit` characters at most."""
+    if isinstance(value, Result):
+        return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
+    renderer = Renderer(secrets)
+    return Result(renderer.text(value, limit), tuple(renderer.media))
 
 
-def cut(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[:limit]}\n{CUT} {limit:,} characters are shown (max_result_chars).]"
-
-
-def attach(value: Any, limit: int) -> Result:
-    """Like `render`, but a path is an image to read, and text is never cut."""
-    image_name = isinstance(value, str) and value.strip().lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
-    if not (image_name or isinstance(value, Path) or (isinstance(value, str) and os.path.isfile(value))):
-        return Result(value) if isinstance(value, str) else render(value, limit)
+def attach(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
+    """Like `render`, but a path is a picture or a PDF to read, and text is never cut."""
+    if isinstance(value, str) and not (names_media(value) or os.path.isfile(value)):
+        return Result(redact(value, secrets))
+    if not isinstance(value, str | Path):
+        return render(value, limit, secrets)
+    name = redact(str(value), secrets)
     try:
-        image = as_image(Path(str(value).strip()).expanduser().read_bytes())
+        with Path(str(value).strip()).expanduser().open("rb") as file:
+            start = file.read(16)  # A file of another kind may be huge.
+            media = as_media(start + file.read()) if media_type(start) else None
     except OSError as error:
-        raise SettingError(f"Cannot attach {value}: {error.strerror}.") from None
-    if image is None:
-        raise SettingError(
-            f"Cannot attach {value}: it is not a PNG, JPEG, GIF or WebP image. Attach its text or table."
-        )
-    return Result("", (image,))
+        raise SettingError(f"Cannot attach {name}: {error.strerror}.") from None
+    except SettingError as error:
+        raise SettingError(f"Cannot attach {name}. {error}") from None
+    if media is None:
+        raise SettingError(f"Cannot attach {name}: it is not a PNG, JPEG, GIF, WebP or PDF. Attach its text or table.")
+    return Result("", (media,))
 
 
-class _Plain:
-    """Turns a value into plain JSON, and stops once there is more than could be sent."""
+class Renderer:
+    """Turns values into text. Their pictures and PDFs collect in `media`, and numbered labels take their place."""
 
-    def __init__(self, images: list[Media], limit: int, secrets: Sequence[str]) -> None:
-        self.images, self.limit, self.secrets = images, limit, secrets
-        self.room = limit  # how many more characters could be sent, at most
-        self.figures: dict[int, str] = {}  # labels, by the figure's id
-        self.within: list[int] = []  # the values that are being converted, outermost first
+    def __init__(self, secrets: Sequence[str], max_media: int = sys.maxsize) -> None:
+        self.media: list[Media] = []
+        self._secrets = secrets
+        self._max_media = max_media
+        self._labels: dict[Any, str] = {}  # by figure
+        self._within: list[int] = []  # the ids of the values that are being converted, outermost first
+        self._limit = 0
+        self._room = 0  # how many more characters could be sent, at most
+        self._unread: list[tuple[int, str]] = []  # the sizes of what was too long to convert, with their units
 
-    def of(self, value: Any) -> Any:
+    def text(self, value: Any, limit: int) -> str:
+        self._limit = self._room = limit
+        self._unread = []
+        text = redact(as_text(self._plain(value)), self._secrets)
+        if not self._unread:
+            return cut(text, limit)
+        size, unit = max(self._unread)
+        longest = f"; its longest part has {count(size, unit)}" if size else ""
+        return cut(text, limit, f"more than {len(text):,}{longest}")
+
+    def _plain(self, value: Any) -> Any:
+        """The value as plain JSON."""
         if value.__class__ not in (str, int):
-            if id(value) in self.within:
-                return self.of("[contains itself]")
-            self.within.append(id(value))
+            if id(value) in self._within:
+                return self._plain("[contains itself]")
+            self._within.append(id(value))
             value = self._convert(value)
-            self.within.pop()
+            self._within.pop()
         if isinstance(value, str):
-            value = redact(value, self.secrets)  # first, so that `room` counts no more than is sent
-        self.room -= len(value) if isinstance(value, str) and value else 1
+            value = redact(value, self._secrets)  # This comes first, so that no more is counted than is sent.
+        self._room -= len(value) if isinstance(value, str) and value else 1
         return value
 
     def _convert(self, value: Any) -> Any:
@@ -92,91 +105,81 @@ class _Plain:
         if value is None or isinstance(value, str | int):
             return value
         if isinstance(value, float):
-            return value if math.isfinite(value) else dumps(value)  # as text, since JSON has no NaN
+            return value if math.isfinite(value) else dumps(value)  # It goes as text, since JSON has no NaN.
         if isinstance(value, date | time):
             return value.isoformat()
-        if len(self.within) > MAX_NESTING:
+        if len(self._within) > MAX_NESTING:
             return "[nested too deeply]"
-        if (picture := self._picture(value)) is not None:
-            return picture
-        if is_a(value, "pandas", "DataFrame", "Series"):
-            return frame_text(value, self.limit)
+        if type(value) not in (dict, list, tuple) and (special := self._special(value)) is not _ORDINARY:
+            return special
+        if (fields := fields_of(value)) is not None:
+            pairs = [[as_text(self._plain(key)), self._plain(item)] for key, item in self._some(fields.items())]
+            joined = dict(pairs)
+            return joined if len(joined) == len(pairs) else pairs  # 1 and "1" are one key in JSON.
+        if isinstance(value, set | frozenset):  # The order must be the same in every process, for a replay to match.
+            value = sorted(value, key=str)
+        if isinstance(value, _SEQUENCES) or (isinstance(value, Iterable) and hasattr(value, "tolist")):
+            return [self._plain(item) for item in self._some(value)]
+        return self._convert(form_of_object(value))
+
+    def _special(self, value: Any) -> Any:
+        """Pictures, bytes, tables, arrays and models. `_ORDINARY` for anything else."""
+        if is_chart(value):
+            return self._convert(drawn(value))
+        if is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):
+            value = value.data
+        if isinstance(value, bytes | bytearray):
+            return self._label(value) if media_type(value) else self._bytes(value)
+        if is_a(value, "PIL.Image", "Image"):
+            return self._label(value)
+        if (figure := figures.figure_of(value)) is not None:
+            if figure not in self._labels:  # Several lines or axes of one figure are one picture.
+                self._labels[figure] = self._label(figure)
+                figures.close(figure)
+            return self._labels[figure]
+        if (table := excerpt(value)) is not None:
+            return frame_text(table, self._limit)
+        if is_a(value, "pyarrow", "Scalar"):
+            return self._convert(value.as_py())
         if is_a(value, "numpy", "ndarray"):
             if value.size > 1000:
                 return array_text(value)
-            if type(value) is not sys.modules["numpy"].ndarray:  # a matrix or a masked array does not iterate plainly
+            if type(value) is not sys.modules["numpy"].ndarray:  # A matrix or a masked array does not iterate plainly.
                 return self._convert(value.tolist())
             if value.ndim == 0:
                 return self._convert(value[()])
-        if isinstance(value, bytes | bytearray):
-            return _bytes(bytes(value[: 4 * self.limit + 8]), len(value))
         if is_a(value, "pydantic.main", "BaseModel"):
-            return self._convert(value.model_dump())  # which honours exclusions and secrets, and need not be a dict
-        if (fields := fields_of(value)) is not None:
-            pairs = [[as_text(self.of(key)), self.of(item)] for key, item in self._some(fields.items())]
-            joined = dict(pairs)
-            return joined if len(joined) == len(pairs) else pairs  # 1 and "1" are one key in JSON
-        if isinstance(value, set | frozenset):  # in the same order in every process, so that a replay matches
-            value = sorted(value, key=str)
-        array_like = isinstance(value, Iterable) and hasattr(value, "tolist")
-        if array_like or isinstance(value, _SEQUENCES):
-            return [self.of(item) for item in self._some(value)]
-        return str(value)
+            return self._convert(value.model_dump())  # That honours exclusions and secrets, and need not be a dict.
+        return _ORDINARY
 
     def _some(self, items: Iterable[Any]) -> Iterator[Any]:
-        return takewhile(lambda _: self.room > 0, items)
+        for item in items:
+            if self._room <= -LOOKAHEAD:
+                size = 0
+                with suppress(OverflowError):
+                    size = len(items) if isinstance(items, Sized) else 0
+                self._unread.append((size, "item"))
+                return
+            yield item
 
-    def _picture(self, value: Any) -> str | None:
-        """If the value is a picture, keep it and give the label that stands for it in the text."""
-        figure = None
-        if is_a(value, "matplotlib.figure", "Figure"):
-            figure = value
-        elif is_a(value, "matplotlib.artist", "Artist") or type(value).__module__.startswith("seaborn.axisgrid"):
-            figure = value.figure
-        if id(figure) in self.figures:  # several lines or axes of one figure
-            return self.figures[id(figure)]
-        buffer = io.BytesIO()
-        if figure is not None:
-            figure.savefig(buffer, format="png", dpi=100, bbox_inches="tight")
-            if pyplot := sys.modules.get("matplotlib.pyplot"):
-                pyplot.close(figure)  # or the notebook would draw it a second time, and before any review
-        elif is_a(value, "PIL.Image", "Image"):
-            (value if value.mode in ("RGB", "L") else value.convert("RGBA")).save(buffer, format="png")
-        elif is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):
-            buffer.write(value.data)
-        elif isinstance(value, bytes):
-            buffer.write(value)
-        if (image := as_image(buffer.getvalue())) is None:
-            return None
-        self.images.append(image)
-        label = f"[image {len(self.images)}]"
-        if figure is not None:
-            self.figures[id(figure)] = label
-        return label
+    def _label(self, picture: Any) -> str:
+        """Keep bytes, a Pillow image or a figure, and give the label that stands for it in the text."""
+        if self._room <= 0 or len(self.media) >= self._max_media:
+            return "[image left out]"
+        if is_a(picture, "PIL.Image", "Image"):
+            media: Media | None = from_pillow(picture)
+        else:
+            media = as_media(picture if isinstance(picture, bytes | bytearray) else figures.as_png(picture))
+        assert media
+        self.media.append(media)
+        number = sum(kept.is_pdf == media.is_pdf for kept in self.media)
+        return f"[{'PDF' if media.is_pdf else 'image'} {number}]"
 
-
-def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if is_a(value, "pydantic.main", "BaseModel") or is_a(value, "sqlite3", "Row"):
-        return dict(value)
-    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
-
-
-def _bytes(start: bytes, size: int) -> str:
-    try:
-        return codecs.getincrementaldecoder("utf-8")().decode(start, final=len(start) == size)
-    except UnicodeDecodeError:
-        return f"{size:,} bytes, in base64: {base64.b64encode(start).decode()}"
-
-
-def as_image(data: bytes) -> Media | None:
-    """None unless the bytes are in a format that providers take."""
-    kind = next((kind for kind, start in _SIGNATURES.items() if data and re.match(start, data)), None)
-    if kind is None:
-        return None
-    if len(data) * 4 / 3 > MAX_IMAGE:
-        raise SettingError(f"The image is over the limit of {MAX_IMAGE * 3 / 4e6} MB. Make it smaller.")
-    return Media(f"image/{kind}", base64.b64encode(data).decode())
+    def _bytes(self, data: bytes | bytearray) -> str:
+        start = data[: 4 * (self._limit + LOOKAHEAD)]
+        if len(start) < len(data):
+            self._unread.append((len(data), "byte"))
+        try:
+            return codecs.getincrementaldecoder("utf-8")().decode(start, final=len(start) == len(data))
+        except UnicodeDecodeError:
+            return f"{len(data):,} bytes, in base64: {base64.b64encode(start).decode()}"

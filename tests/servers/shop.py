@@ -1,5 +1,6 @@
 """An MCP server on the SDK's high-level interface. It uses stdio, or HTTP on the socket whose number it is given."""
 
+import io
 import os
 import socket
 import sys
@@ -7,6 +8,7 @@ import time
 from pathlib import Path
 
 import anyio
+import PIL.Image
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -23,7 +25,9 @@ def price(name: str, count: int = 1) -> str:
 
 @server.tool(structured_output=False)
 def photo():
-    return ["A shelf", Image(data=b"\x89PNG\r\n\x1a\nshelf", format="png")]
+    buffer = io.BytesIO()
+    PIL.Image.new("RGB", (4000, 10)).save(buffer, "png")
+    return ["A shelf", Image(data=buffer.getvalue(), format="png")]
 
 
 @server.tool()

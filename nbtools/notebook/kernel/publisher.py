@@ -9,8 +9,11 @@ from typing import Any
 
 from ...calls import Displayed
 from ...tools.capture import active_capture, extra_patches
+from ...tools.charts import is_chart
 from ...tools.figures import figure_of
+from ...tools.outputs import DisplayedValue
 from ...tools.patches import Patches
+from ...tools.tables import excerpt
 
 clears = 0  # How often something other than a tool has cleared output during a run, perhaps with a card in it.
 
@@ -59,7 +62,21 @@ def _publish(original: Callable[..., None], /, data: Any, metadata: Any = None, 
         capture.figures.displayed(figure)
     bundle = {kind: base64.b64encode(form).decode() if isinstance(form, bytes) else form for kind, form in data.items()}
     display_id = (named.get("transient") or {}).get("display_id")
-    capture.log.display(Displayed(bundle, metadata or {}, display_id, named.get("update", False)))
+    update = named.get("update", False)
+    if (whole := _behind_preview(value)) is None:
+        capture.log.display(Displayed(bundle, metadata or {}, display_id, update))
+    else:
+        capture.log.display(DisplayedValue(bundle, metadata or {}, display_id, update, whole))
+
+
+def _behind_preview(value: Any) -> Any:
+    """What a model gets in place of a display's own text, taken now, since the tool may go on to change it."""
+    if is_chart(value):
+        return value
+    try:
+        return excerpt(value)
+    except Exception as error:  # A lazy frame's query can fail, and that must not break the tool's `display`.
+        return f"[A {type(value).__name__} that cannot be read: {error}]"
 
 
 def _clear(original: Callable[..., None], /, wait: bool = False) -> None:
