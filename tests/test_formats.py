@@ -126,7 +126,7 @@ def test_messages_marks_a_failed_result(server):
     assert server.last.body["tools"][0]["input_schema"]["type"] == "object"
 
 
-@pytest.mark.parametrize(("thinking", "limit"), [({"budget_tokens": 10_000}, 18_192), ("adaptive", 8192)])
+@pytest.mark.parametrize(("thinking", "limit"), [({"budget_tokens": 10_000}, 42_000), ("adaptive", 32_000)])
 def test_the_default_limit_of_messages_leaves_room_for_thinking(server, thinking, limit):
     server.chat(api="messages", params={"thinking": thinking}).ask("Go")
     assert server.last.body["max_tokens"] == limit

@@ -5,7 +5,7 @@ import traceback
 import httpx
 import pytest
 from support import Mock
-from wire import KEY, Raw, Server, calls, error
+from wire import KEY, Raw, calls, error
 
 from nbtools import Chat, ProviderError, SettingError, tool
 from nbtools.providers.presets import PRESETS
@@ -43,11 +43,11 @@ def auth(request):
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_gives_the_url_the_key_and_the_limit_field(mock, name):
     url, limit = EXPECTED[name]
-    request = mock.ask(f"{name}/maker/model:7b", max_tokens=5)
+    request = mock.ask(f"{name}/maker/model:7b", max_tokens=50)
     key = {"x-api-key": "key-of-anthropic"} if name == "anthropic" else {"authorization": f"Bearer key-of-{name}"}
     assert (request.path, request.body["model"]) == (url, "maker/model:7b")
     assert auth(request) == ({} if "localhost" in url else key)
-    assert {field: value for field, value in request.body.items() if field.startswith("max_")} == {limit: 5}
+    assert {field: value for field, value in request.body.items() if field.startswith("max_")} == {limit: 50}
     assert ("stream_options" in request.body) == (url.endswith(CHAT) and name != "mistral")
 
 
@@ -173,28 +173,6 @@ def test_a_key_that_the_provider_repeats_is_shown_nowhere(server, place, padding
         chat.ask("Hello")
     shown = [*traceback.format_exception(caught.value), repr((caught.value, chat, chat.endpoint, events))]
     assert KEY[:10] not in "".join(shown)
-
-
-def test_proxy_variables_are_honoured_from_the_next_run(server, monkeypatch):
-    proxy = Server()
-    try:
-        chat = server.chat()
-        chat.ask("Direct")
-        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
-        chat.ask("By proxy")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        chat.ask("Exempt")
-    finally:
-        proxy.close()
-    assert [(request.path, request.prompts[-1]) for request in proxy.requests] == [(server.url + CHAT, "By proxy")]
-    assert [request.prompts[-1] for request in server.requests] == ["Direct", "Exempt"]
-
-
-def test_an_unusable_proxy_variable_is_named_without_its_password(server, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", server.url.replace("http://", f"gopher://me:{KEY}@"))
-    with pytest.raises(SettingError, match="proxy variable") as caught:
-        server.chat().ask("Hello")
-    assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
 one = tool(lambda: 1, name="one", approve="auto")

@@ -51,6 +51,14 @@ def test_a_recorded_reply_is_read_and_sent_back(server, path):
         retries=0,
         **{name: recording[name] for name in ("model", "api", "stream")},
     )
+    if "tool_use_failed" in recording["body"]:  # Groq's error in place of a reply, which the model can mend
+        reply = chat.ask("Go", tools=[named("get_something_by_name")])
+        assert not ran
+        if expected["text"]:
+            assert reply.text == expected["text"]
+        else:
+            assert expected["error"] in server.last.results[0]
+        return
     if expected["error"]:
         with pytest.raises(ProviderError) as caught:
             chat.ask("Go")
@@ -62,6 +70,9 @@ def test_a_recorded_reply_is_read_and_sent_back(server, path):
 
     reply = chat.ask("Go")
     message = chat.messages[1]
+    if expected["text"].startswith("<think>"):  # cut off while it was thinking
+        assert (message.text, message.reasoning) == ("", expected["text"].removeprefix("<think>").strip())
+        expected["text"] = ""
     assert message.text == expected["text"] + recording.get("refusal", "")
     assert (message.finish_reason == "refusal") == ("refusal" in recording)
     assert [call.name for call in message.calls] == [call["name"] for call in wanted]

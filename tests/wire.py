@@ -1,8 +1,9 @@
 """A real HTTP server on loopback that answers in any of the three formats, and checks what it is asked."""
 
+import hashlib
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 APIS = ("chat", "messages", "responses")
@@ -20,6 +21,8 @@ class Say:
     output: int = 10
     cut: bool = False  # by the token limit
     usage: dict = field(default_factory=dict)  # more fields for the usage object
+    thinking: str = ""
+    signature: str = "signed"  # of that thinking
 
 
 def calls(*pairs, **options):
@@ -63,7 +66,9 @@ def _chat(say, calls):
     usage = {} if say.input is None else {"usage": usage | {"prompt_tokens_details": {"cached_tokens": say.cached}}}
     wired = [{"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in calls]
     message = {"role": "assistant", "content": say.text or None} | ({"tool_calls": wired} if wired else {})
-    deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(say.text))]
+    thought = {"reasoning_content": say.thinking} if say.thinking else {}
+    message |= thought
+    deltas = [{"role": "assistant", **thought}, *({"content": piece} for piece in _pieces(say.text))]
     for index, (id_, name, arguments) in enumerate(calls):
         deltas.append({"tool_calls": [{"index": index, "id": id_, "function": {"name": name, "arguments": ""}}]})
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": p}}]} for p in _pieces(arguments)]
@@ -85,13 +90,18 @@ def _messages(say, calls):
     if say.input is not None:
         start = {"input_tokens": say.input - say.cached, "cache_read_input_tokens": say.cached} | say.usage
         end = {"output_tokens": say.output}
-    parts = [({"type": "text", "text": ""}, "text_delta", "text", say.text)] * bool(say.text)
+    parts = []
+    if say.thinking:
+        block = {"type": "thinking", "thinking": "", "signature": say.signature}
+        parts.append((block, "thinking_delta", "thinking", say.thinking))
+    if say.text:
+        parts.append(({"type": "text", "text": ""}, "text_delta", "text", say.text))
     for id_, name, arguments in calls:
         block = {"type": "tool_use", "id": id_, "name": name, "input": {}}
         parts.append((block, "input_json_delta", "partial_json", arguments))
     events, content = [{"type": "message_start", "message": {"usage": start}}], []
     for index, (block, kind, name, text) in enumerate(parts):
-        content.append(block | ({"text": text} if name == "text" else {"input": _loads(text)}))
+        content.append(block | ({"input": _loads(text)} if name == "partial_json" else {name: text}))
         events.append({"type": "content_block_start", "index": index, "content_block": block})
         for piece in _pieces(text):
             events.append({"type": "content_block_delta", "index": index, "delta": {"type": kind, name: piece}})
@@ -101,12 +111,19 @@ def _messages(say, calls):
 
 
 def _responses(say, calls):
-    items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": say.text}]}]
-    items = items * bool(say.text)
+    items = []
+    if say.thinking:
+        summary = [{"type": "summary_text", "text": say.thinking}]
+        items.append({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": say.signature})
+    if say.text:
+        content = [{"type": "output_text", "text": say.text, "annotations": []}]
+        items.append({"type": "message", "id": "msg_1", "status": "completed", "role": "assistant", "content": content})
     items += [{"type": "function_call", "call_id": i, "name": n, "arguments": a} for i, n, a in calls]
     events = [{"type": "response.created", "response": {}}]
     for index, item in enumerate(items):
         kind, text = ("function_call_arguments", item["arguments"]) if "name" in item else ("output_text", say.text)
+        if item["type"] == "reasoning":
+            kind, text = "reasoning_summary_text", say.thinking
         events.append({"type": "response.output_item.added", "output_index": index, "item": item})
         events += [{"type": f"response.{kind}.delta", "output_index": index, "delta": p} for p in _pieces(text)]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
@@ -184,8 +201,44 @@ class Request:
         return waiting and f"no result for {waiting}"
 
 
+def _signature(body, messages):
+    """A hash of all that Claude binds a thinking block to. Only the cache's markers may move."""
+
+    def unmarked(blocks):
+        if not isinstance(blocks, list):
+            return blocks
+        return [{name: value for name, value in block.items() if name != "cache_control"} for block in blocks]
+
+    said = [(message["role"], unmarked(message["content"])) for message in messages]
+    return hashlib.sha256(
+        json.dumps([unmarked(body.get("system")), unmarked(body.get("tools")), said]).encode()
+    ).hexdigest()
+
+
+def thinking_blocks(request):
+    """The thinking in a Messages request, as (the index of its message, the block)."""
+    messages = enumerate(request.body["messages"])
+    return [(i, block) for i, message in messages for block in message["content"] if block["type"] == "thinking"]
+
+
+def stale_thinking(request):
+    """Claude's refusal of the first thinking block whose prefix has changed. Claude itself is a little more lenient."""
+    for index, block in thinking_blocks(request):
+        if block["signature"] != _signature(request.body, request.body["messages"][:index]):
+            return (
+                f"messages.{index}.content.0: Invalid `signature` in `thinking` block. "
+                "The block is bound to a different conversation."
+            )
+    return None
+
+
 class Server:
-    """Gives its queued replies in turn (text, Say, Raw, or a function of the Request), and then `default`."""
+    """Gives its queued replies in turn (text, Say, Raw, or a function of the Request), and then `default`.
+
+    With `binds_thinking` set, every reply begins with thinking, and a Messages request with stale thinking is a fault.
+    """
+
+    binds_thinking = False
 
     def __init__(self):
         self.replies, self.requests, self.faults = [], [], []
@@ -210,18 +263,50 @@ class Server:
 
     def answer(self, request):
         self.requests.append(request)
-        if request.fault:
-            self.faults.append(request.fault)
-            return error(400, request.fault)
+        bound = self.binds_thinking and request.api == "messages"
+        if fault := request.fault or (bound and stale_thinking(request)):
+            self.faults.append(fault)
+            return error(400, fault)
         reply = self.replies.pop(0) if self.replies else self.default
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Raw):
             return reply
+        if self.binds_thinking:
+            reply = Say(reply) if isinstance(reply, str) else reply
+            signature = _signature(request.body, request.body["messages"]) if bound else reply.signature
+            reply = replace(reply, thinking=reply.thinking or "Let me think.", signature=signature)
         return render(reply, request.api, request.body.get("stream"), len(self.requests))
 
     def close(self):
         self._http.shutdown()
         self._http.server_close()
+
+
+class Direct:
+    """A model at the server, asked through `Model.respond` with no chat round it. Mended requests are sent again."""
+
+    def __init__(self, server, name="test-model", api="chat", **setup):
+        from nbtools.providers.base import Setup
+        from nbtools.providers.endpoint import resolve
+        from nbtools.providers.http_model import HttpModel
+        from nbtools.providers.transport import Transport
+
+        self.model = HttpModel(resolve(name, server.url, api, KEY), Transport())
+        self.setup = Setup(**setup)
+
+    def respond(self, messages="Go", **options):
+        from nbtools import ProviderError
+        from nbtools.messages import Message
+        from nbtools.providers import base
+
+        messages = [Message("user", messages)] if isinstance(messages, str) else messages
+        for _ in range(30):
+            try:
+                return self.model.respond(base.Request(self.setup, messages, **options), base.Progress())
+            except ProviderError as error:
+                if not error.mended:
+                    raise
+        raise AssertionError("the mending goes round for ever")
 
 
 class _Http(ThreadingHTTPServer):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import parse_qsl, urlsplit
 
@@ -20,6 +20,8 @@ NO_MODEL = (
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One model at one URL, in one format, with the key and headers that go there."""
+
     provider: str  # a preset's name, or the host of any other endpoint
     model: str
     api: str
@@ -28,6 +30,7 @@ class Endpoint:
     key: str = field(default="", repr=False)
     extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     moved: bool = False  # the preset's URL was replaced through the environment
+    api_is_assumed: bool = False  # neither `api` nor the URL named a format
 
     @property
     def label(self) -> str:
@@ -39,6 +42,13 @@ class Endpoint:
         one_maker = self.preset.url_env and not self.moved
         family = "" if one_maker else re.split("(?<=[a-z])[-_. ]?[0-9]", self.model.lower())[0]  # up to its version
         return digest(self.api, _host(self.url), urlsplit(self.url).path, family)[:16]
+
+    @cached_property
+    def responses(self) -> "Endpoint":
+        """The same model in the Responses format, if the choice is ours and the URL may have it; or else this one."""
+        if not self.api_is_assumed or "/v1" + PATHS["chat"] not in self.url:
+            return self
+        return replace(self, api="responses", url=self.url.replace(PATHS["chat"], PATHS["responses"]))
 
     @property
     def lacks_key(self) -> bool:
@@ -77,7 +87,9 @@ def resolve(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Endpoint:
-    moved, model = "", model.strip()
+    """A mistake in any of these settings raises SettingError."""
+    model = model.strip()
+    moved = ""
     if base_url is not None:
         root = _split(base_url)[0]
         # Only a preset's very own URL gets that preset's key.
@@ -92,8 +104,10 @@ def resolve(
                 f"(--base-url in %model). The providers are: {', '.join(PRESETS)}."
             )
         preset = PRESETS[provider]
-        default_api, moved = preset.api, os.environ.get(preset.url_env, "").strip()
+        default_api = preset.api
+        moved = os.environ.get(preset.url_env, "").strip()
     root, named_api, query = _split(base_url or moved or preset.url, preset.url_env if moved else "The base URL")
+    assumed = not (api or named_api)
     api = api or named_api or default_api
     if api not in PATHS:
         raise SettingError(f'api must be "chat", "messages" or "responses", not {api!r}.')
@@ -104,7 +118,7 @@ def resolve(
     if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in extra):
         raise SettingError('A header\'s name must be letters, digits and hyphens, as in {"api-key": "..."}.')
     url = root + PATHS[api] + (f"?{query}" if query else "")
-    return Endpoint(provider, model, api, url, preset, key, extra, moved=bool(moved))
+    return Endpoint(provider, model, api, url, preset, key, extra, moved=bool(moved), api_is_assumed=assumed)
 
 
 def destination(model: object, base_url: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,8 +11,11 @@ from ..messages import Message
 from ..usage.prices import Tariff
 from .base import Model, Progress, Request, Setup
 from .endpoint import Endpoint
+from .failures import RejectedCall
 from .formats import FORMATS
-from .formats.base import Writer
+from .formats.writer import Writer, Written
+from .learning import lessons, memory_of
+from .rules import Rules
 from .transport import Transport
 
 if TYPE_CHECKING:
@@ -21,13 +23,16 @@ if TYPE_CHECKING:
 
 
 class HttpModel(Model):
-    """Writes a request in its endpoint's format, sends it, and learns from a refusal what to leave out."""
+    """Writes a request in its endpoint's format, sends it, and learns from a refusal how to write it better."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport, client: httpx.Client | None = None) -> None:
-        self.endpoint, self._transport, self._own_client = endpoint, transport, client
-        self.provider, self.name = endpoint.provider, endpoint.model
-        self._refused = transport.refused.setdefault((endpoint.url, endpoint.model), {})
-        self._writers: dict[Setup, Writer] = {}
+        self.endpoint = endpoint
+        self.provider = endpoint.provider
+        self.name = endpoint.model
+        self._transport = transport
+        self._own_client = client
+        self._memory = memory_of(transport, endpoint)
+        self._last_writer: Writer | None = None
 
     @cached_property
     def tariff(self) -> Tariff:
@@ -42,38 +47,55 @@ class HttpModel(Model):
     def prepare(self) -> None:
         _ = self.endpoint.headers, self._client
 
-    @cached_property
+    @property
     def _client(self) -> httpx.Client:
         return self._own_client or self._transport.client(self.endpoint.url)
 
-    def _writer(self, setup: Setup) -> Writer:
-        if setup not in self._writers:
-            writer = FORMATS[self.endpoint.api][0](
-                self.endpoint, setup.tools, setup.system, setup.stream, setup.max_tokens, setup.params, setup.cache
-            )
-            writer.amend(self._refused)
-            self._writers[setup] = writer
-        return self._writers[setup]
-
     def respond(self, request: Request, progress: Progress) -> Message:
-        endpoint, setup = self.endpoint, request.setup
-        if request.token_budget:
-            setup = replace(setup, max_tokens=min(request.token_budget, setup.max_tokens or request.token_budget))
-        writer, reader = self._writer(setup), FORMATS[endpoint.api][1](progress)
-        optional = writer.optional()  # read now, since another row of a `map` may drop one meanwhile
-        body = writer.body(request.messages, request.tool_choice)
+        writer = self._writer(request.setup, self._memory.rules)
+        written = writer.write(request)
+        endpoint = writer.endpoint
+        reader = FORMATS[endpoint.api].reader(progress)
+        number = request.replies_left_out + sum(message.role == "assistant" for message in request.messages)
         try:
             message = self._transport.fetch(
-                self._client, endpoint, endpoint.headers, body, setup.timeout, reader, len(request.messages)
+                self._client, endpoint, endpoint.headers, written.body, request.setup.timeout, reader, number
             )
+        except RejectedCall as rejected:
+            message = reader.rejected_call(self._fit_to_show(rejected.message), rejected.generation, number)
         except ProviderError as error:
-            # Hidden first and cut second, or the cut could leave half a key.
-            error.message = visible(shorten(redact(error.message, endpoint.secrets(shortest=4)), 1000))
+            error.mended = self._learn(error, request, written)
+            error.message = self._fit_to_show(error.message)
             error.args = (error.message,)
-            refused = {name: None for name, words in optional.items() if words in error.message.lower()}
-            if refused and error.status in (400, 422):
-                self._refused |= refused
-                writer.amend(refused)
-                error.mended = True
             raise
-        return replace(message, origin=endpoint.origin)
+        if reader.fingerprint == "fp_ollama" and (counted := reader.tokens().input):
+            self._memory.truncation.check(request, counted)
+        return writer.accept(message, written)
+
+    def _writer(self, setup: Setup, rules: Rules) -> Writer:
+        writer = self._last_writer
+        if not (writer and writer.setup is setup and writer.rules is rules):
+            moves = setup.tools and rules.tools_need_responses and rules.has_responses
+            endpoint = self.endpoint.responses if moves else self.endpoint
+            writer = self._last_writer = FORMATS[endpoint.api].writer(endpoint, rules, setup)
+        return writer
+
+    def _learn(self, error: ProviderError, request: Request, sent: Written) -> bool:
+        """Whether the request would now be written differently, so that it is worth sending again."""
+        memory = self._memory
+
+        def changed_by(rules: Rules) -> bool:
+            return self._writer(request.setup, rules).write(request).body != sent.body
+
+        with memory.lock:
+            for rules in lessons(error, sent, sent.rules):
+                if changed_by(rules):
+                    # Another row of a `map` may have learned something since. That is tried first, and never undone.
+                    if memory.rules is sent.rules:
+                        memory.rules = rules
+                    return True
+        return False
+
+    def _fit_to_show(self, words: str) -> str:
+        # Hidden first and cut second, or the cut could leave half a key.
+        return visible(shorten(redact(words, self.endpoint.secrets(shortest=4)), 1000))

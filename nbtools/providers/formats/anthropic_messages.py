@@ -6,53 +6,84 @@ from typing import Any
 
 from ..._util.text import Json, encode
 from ...messages import Media, Message, Proposal
+from ...tools.names import accepted_name
 from ...usage.rows import Tokens
-from ..base import Progress
+from ..base import Effort, Progress
 from ..failures import failure
-from .base import Draft, Reader, Writer, sendable
+from .limits import Limit
+from .reader import Draft, Reader
 from .values import join, number, string
+from .writer import Writer
 
-DEFAULT_MAX_TOKENS = 8192  # the format insists on a limit
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_ADAPTIVE = {"type": "adaptive", "display": "summarized"}
+_BUDGETS = {"low": 2048, "medium": 8192, "high": 24_576}  # for models that take no effort
+_USER = b'{"role":"user"'
+_LAST_BLOCK_END = b"}]}"
+_MARKED_END = b"," + encode(_BREAKPOINT)[1:-1] + _LAST_BLOCK_END
 
 
 class MessagesWriter(Writer):
+    """Writes Messages."""
+
     def head(self) -> Json:
-        tools = [{**tool, "input_schema": tool["parameters"]} for tool in self.tools]
+        tools = [{**tool, "input_schema": tool["parameters"]} for tool in self.definitions.sent]
         for tool in tools:
             del tool["parameters"]
-        system: list[Json] = [{"type": "text", "text": self.system}] if self.system else []
+        system: list[Json] = [{"type": "text", "text": self.setup.system}] if self.setup.system else []
         if self._caching and (fixed := system or tools):
             fixed[-1] |= _BREAKPOINT
-        thinking = number(dict(self.params), "thinking.budget_tokens") or 0  # it comes out of the same limit
-        limit = self.max_tokens or DEFAULT_MAX_TOKENS + thinking
-        return {"max_tokens": limit, "tools": tools or None, "system": system or None}
+        return {"tools": tools or None, "system": system or None}
 
     @property
     def _caching(self) -> bool:
-        return self.cache and "cache_control" not in self.params
+        return self.setup.cache and "cache_control" not in self.setup.params
+
+    def thinking_options(self, effort: Effort | None) -> dict[str, Json]:
+        if effort is None:
+            return {"adaptive": {"thinking": _ADAPTIVE}} if self.rules.hides_thinking else {}
+        if effort == "off":
+            return {
+                "disabled": {"thinking": {"type": "disabled"}},
+                "between_tools": {"thinking": {"type": "between_tools"}},
+                "adaptive": {"thinking": _ADAPTIVE, "output_config": {"effort": "low"}},
+            }
+        return {
+            "adaptive": {"thinking": _ADAPTIVE, "output_config": {"effort": effort}},
+            "budget": {"thinking": {"type": "enabled", "budget_tokens": _BUDGETS[effort]}},
+        }
+
+    def limit(self, fields: Json) -> Limit:
+        return Limit(self.setup, self.rules, fields, "max_tokens", default=self.rules.default_limit)
 
     def choice(self, choice: str) -> Json:
         return {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
 
-    def history(self, messages: Sequence[Message]) -> tuple[bytes, list[bytes]]:
-        parts = self.encoded(messages)
-        # The end of this request is written to the cache. The end of the last one is marked too,
-        # since the provider looks back only twenty blocks for it.
-        for position in (len(messages) - 3, len(messages) - 1):
-            if self._caching and position >= 0 and messages[position].role != "assistant":
-                (item,) = self.items_at(messages, position)
-                item["content"][-1] |= _BREAKPOINT
-                parts[position] = encode(item)
-        return b"messages", parts
+    def framed(self, history: list[bytes]) -> list[bytes]:
+        """The end of this request is written to the cache.
 
-    def items(self, message: Message, previous: Message | None) -> list[Json]:
+        The end of the last one is marked too, since the provider looks back only twenty blocks for it.
+        """
+        if not self._caching:
+            return history
+        marked = list(history)
+        last_reply = next((i for i in reversed(range(len(history))) if not history[i].startswith(_USER)), 0)
+        for end in {last_reply - 1, len(history) - 1}:
+            if end >= 0 and history[end].startswith(_USER) and history[end].endswith(_LAST_BLOCK_END):
+                marked[end] = history[end].removesuffix(_LAST_BLOCK_END) + _MARKED_END
+        return marked
+
+    def items(self, message: Message) -> list[Json]:
         if message.role == "user":
             return [{"role": "user", "content": _content(message.text, message.images)}]
         if message.role == "assistant":
             blocks = message.native or [*_content(message.text, ()), *map(_use, message.calls)]
-            return [{"role": "assistant", "content": blocks}] if message.text.strip() or message.calls else []
+            # With no text, it may still hold the work of the provider's own tools, unless that was cut off.
+            has_work = message.finish_reason in ("pause", "stop") and self.without_thinking(blocks)
+            return (
+                [{"role": "assistant", "content": blocks}] if message.text.strip() or message.calls or has_work else []
+            )
         results = [
             {
                 "type": "tool_result",
@@ -64,18 +95,25 @@ class MessagesWriter(Writer):
         ]
         return [{"role": "user", "content": results}]
 
+    def without_thinking(self, native: Any) -> Any:
+        return [block for block in native if block.get("type") not in ("thinking", "redacted_thinking")]
 
-def _content(text: str, images: Sequence[Media]) -> list[Json]:
+
+def _content(text: str, media: Sequence[Media]) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
-    sources = [{"type": "base64", "media_type": image.media_type, "data": image.data} for image in images]
-    return blocks + [{"type": "image", "source": source} for source in sources]
+    for item in media:
+        source = {"type": "base64", "media_type": item.media_type, "data": item.data}
+        blocks.append({"type": "document" if item.is_pdf else "image", "source": source})
+    return blocks
 
 
 def _use(call: Proposal) -> Json:
-    return {"type": "tool_use", "id": call.id, "name": sendable(call.name), "input": json.loads(call.arguments)}
+    return {"type": "tool_use", "id": call.id, "name": accepted_name(call.name), "input": json.loads(call.arguments)}
 
 
 class MessagesReader(Reader):
+    """Reads Messages."""
+
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._blocks: list[tuple[Json, dict[str, list[str]]]] = []  # each with the pieces of its fields
@@ -125,22 +163,30 @@ class MessagesReader(Reader):
         self._open[index] = (*self._blocks[-1], call)
 
     def _delta(self, delta: Json, block: Json, pieces: dict[str, list[str]], call: Draft | None) -> None:
-        kind = delta["type"].removesuffix("_delta")
-        if kind == "text":
-            self.add_text(delta["text"])
-        elif call and kind == "input_json":
-            self.add_arguments(call, delta["partial_json"])
-            return
-        elif kind == "thinking":
-            self.add_reasoning(delta["thinking"])
-        elif kind == "citations":
+        kind = delta["type"]
+        if kind == "text_delta":
+            name = "text"
+            self.add_text(delta[name])
+        elif kind == "input_json_delta":
+            name = "partial_json"
+            if call:
+                self.add_arguments(call, delta[name])
+                return
+        elif kind == "thinking_delta":
+            name = "thinking"
+            self.add_reasoning(delta[name])
+        elif kind == "citations_delta":
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
-        name = "partial_json" if kind == "input_json" else kind
-        if name in delta:
-            pieces.setdefault(name, [block.get(name) or ""]).append(delta[name])
+            return
+        elif (name := kind.removesuffix("_delta")) not in delta:
+            return
+        if name not in pieces:
+            pieces[name] = [block.get(name) or ""]
+        pieces[name].append(delta[name])
 
     def native(self, calls: Sequence[Proposal]) -> Any:
-        blocks, remaining = [], iter(calls)
+        blocks = []
+        remaining = iter(calls)
         for start, pieces in self._blocks:
             block = start | {name: join(parts) for name, parts in pieces.items()}
             if partial := block.pop("partial_json", None):  # the input of a tool that the provider ran

@@ -5,31 +5,45 @@ from typing import Any
 
 from ..._util.text import Json, as_text
 from ...messages import Media, Message, Proposal
+from ...tools.names import accepted_name
 from ...usage.rows import Tokens
-from ..base import Progress
+from ..base import Effort, Progress
 from ..failures import broken, failure
-from .base import CHOICES, Draft, Reader, Writer, sendable
-from .values import number, string
+from .choices import CHOICES
+from .limits import Limit
+from .reader import Draft, Reader
+from .values import join, number, string
+from .writer import EFFORTS, Writer
 
 
 class ResponsesWriter(Writer):
+    """Writes Responses."""
+
+    history_field = b"input"
+
     def head(self) -> Json:
         return {
             "store": False,
-            "include": ["reasoning.encrypted_content"],
-            "max_output_tokens": self.max_tokens,
+            "include": ["reasoning.encrypted_content"] if self.rules.takes_encrypted_reasoning else None,
             # Strict mode, the default, would make every optional argument required.
-            "tools": [{"type": "function", **tool, "strict": False} for tool in self.tools] or None,
-            "instructions": self.system or None,
+            "tools": [{"type": "function", **tool, "strict": False} for tool in self.definitions.sent] or None,
+            "instructions": self.setup.system or None,
         }
+
+    def thinking_options(self, effort: Effort | None) -> dict[str, Json]:
+        if effort is None:
+            return {"summary": {"reasoning": {"summary": "auto"}}} if self.rules.hides_thinking else {}
+        plain = {level: {"reasoning": {"effort": level}} for level in EFFORTS[effort]}
+        # OpenAI gives summaries only to organisations that it has verified.
+        return plain if effort == "off" else {"summary": {"reasoning": {"effort": effort, "summary": "auto"}}, **plain}
+
+    def limit(self, fields: Json) -> Limit:
+        return Limit(self.setup, self.rules, fields, "max_output_tokens", least=16)
 
     def choice(self, choice: str) -> str | Json:
         return choice if choice in CHOICES else {"type": "function", "name": choice}
 
-    def history(self, messages: Sequence[Message]) -> tuple[bytes, list[bytes]]:
-        return b"input", self.encoded(messages)
-
-    def items(self, message: Message, previous: Message | None) -> list[Json]:
+    def items(self, message: Message) -> list[Json]:
         if message.role == "user":
             return [{"role": "user", "content": _content(message.text, message.images)}]
         if message.role == "assistant":
@@ -40,18 +54,28 @@ class ResponsesWriter(Writer):
             for call, result in zip(message.calls, message.results, strict=True)
         ]
 
+    def without_thinking(self, native: Any) -> Any:
+        if all(item.get("type") != "reasoning" for item in native):
+            return native
+        return [_without_id(item) for item in native if item.get("type") != "reasoning"]
 
-def _content(text: str, images: Sequence[Media]) -> str | list[Json]:
-    parts = [{"type": "input_image", "image_url": image.url, "detail": "auto"} for image in images]
-    return [{"type": "input_text", "text": text}, *parts] if parts else text
+
+def _content(text: str, media: Sequence[Media]) -> str | list[Json]:
+    return [{"type": "input_text", "text": text}, *map(_part, media)] if media else text
+
+
+def _part(media: Media) -> Json:
+    if media.is_pdf:
+        return {"type": "input_file", "filename": "document.pdf", "file_data": media.url}
+    return {"type": "input_image", "image_url": media.url, "detail": "auto"}
 
 
 def _call(call: Proposal) -> Json:
-    return {"type": "function_call", "call_id": call.id, "name": sendable(call.name), "arguments": call.arguments}
+    return {"type": "function_call", "call_id": call.id, "name": accepted_name(call.name), "arguments": call.arguments}
 
 
 class ResponsesReader(Reader):
-    """Deltas are only shown. Ids change between events and deltas go missing, so the finished items decide."""
+    """Reads Responses. Ids change between events and deltas go missing, so the finished items decide."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
@@ -96,7 +120,9 @@ class ResponsesReader(Reader):
 
     def _read_items(self) -> None:
         """Put what the finished items say in place of the deltas."""
-        texts, thoughts, self.calls = [], [], []
+        texts: list[str] = []
+        thoughts: list[str] = []
+        self.calls = []
         for item in self._items:
             parts = item.get("content") or []
             if item["type"] == "function_call":
@@ -114,7 +140,8 @@ class ResponsesReader(Reader):
             raise broken("The stream began a call and never finished it.")
         if not self.text:
             self.add_text("".join(texts))
-        self.text = texts or self.text
+        if texts:
+            self.whole_text = join(texts)
         if thoughts:
             self.reasoning = ["\n\n".join(thoughts)]
 

@@ -1,15 +1,31 @@
 """Text, counts and costs out of a provider's JSON, where any field may be missing or of the wrong type."""
 
+import json
 import math
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from ..._util.text import MAX_NESTING, Json
+
+_ESCAPES = {code: json.dumps(chr(code))[1:-1] for code in range(32)}
 
 
 def join(parts: list[str]) -> str:
     """Join deltas, which may have been cut between the halves of a surrogate pair."""
     text = "".join(parts)
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def escape_controls(arguments: str) -> str:
+    """JSON in which a raw newline or tab inside a string is escaped, since it can mean only one thing."""
+    if arguments.isprintable():
+        return arguments
+    try:
+        json.loads(arguments, strict=False)
+    except (ValueError, RecursionError):
+        return arguments  # something else is wrong too, and then we cannot be sure where its strings are
+    return re.sub(r'"(?:[^"\\]++|\\.)*+"', lambda match: match[0].translate(_ESCAPES), arguments)
 
 
 def string(value: object) -> str:
@@ -42,6 +58,15 @@ def reported_cost(usage: Json) -> float | None:
     upstream = details.get("upstream_inference_cost") if usage.get("is_byok") and isinstance(details, dict) else None
     parts: list[Any] = [cost, upstream or 0]
     return sum(parts) if all(type(part) in (int, float) and 0 <= part < 1e9 for part in parts) else None
+
+
+def header_cost(headers: Mapping[str, str]) -> float | None:
+    """What LiteLLM says that it charged. It says 0 when it does not know, as at the start of a stream."""
+    try:
+        cost = float(headers.get("x-litellm-response-cost", 0))
+    except ValueError:
+        return None
+    return cost if 0 < cost < 1e9 else None
 
 
 def check_plain(value: Any, depth: int = 0) -> None:

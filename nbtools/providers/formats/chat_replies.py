@@ -1,76 +1,26 @@
-"""Chat Completions, as OpenAI and the many compatible servers speak it."""
+"""Replies in Chat Completions, as OpenAI and the many compatible servers write them."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..._util.text import Json, encode, parse
-from ...messages import Media, Message, Proposal
+from ..._util.text import Json, as_text, parse
+from ...messages import Proposal
 from ...usage.rows import Tokens
 from ..base import Progress
 from ..failures import broken, failure
-from .base import CHOICES, Draft, Reader, Writer, sendable
+from .chat_requests import assistant_item, call_item
+from .reader import Draft, Reader
 from .values import join, number, string
 
-IMAGES_FOLLOW = "The images in the tool results above, in order:"
 _KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
 _STREAMED = ("reasoning_content", "reasoning", "reasoning_text")  # these arrive in pieces
 _ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
-class ChatWriter(Writer):
-    def head(self) -> Json:
-        preset = self.endpoint.preset
-        # OpenAI's recent models, wherever they are hosted, refuse the older name.
-        recent = re.match(r"o\d|gpt-[5-9]", self.endpoint.model)
-        claude = self.endpoint.provider == "openrouter" and self.endpoint.model.startswith("anthropic/")
-        return {
-            "cache_control": {"type": "ephemeral"} if claude and self.cache else None,
-            "stream_options": {"include_usage": True} if self.stream and preset.stream_options else None,
-            "max_completion_tokens" if recent else preset.max_tokens_field: self.max_tokens,
-            "tools": [{"type": "function", "function": tool} for tool in self.tools] or None,
-        }
-
-    def choice(self, choice: str) -> str | Json:
-        return choice if choice in CHOICES else {"type": "function", "function": {"name": choice}}
-
-    def history(self, messages: Sequence[Message]) -> tuple[bytes, list[bytes]]:
-        system = encode({"role": "system", "content": self.system}) if self.system else b""
-        return b"messages", [system, *self.encoded(messages)]
-
-    def items(self, message: Message, previous: Message | None) -> list[Json]:
-        preset = self.endpoint.preset
-        bridge = [] if preset.user_after_tool else [_assistant("Noted.", [])]
-        opening = bridge if previous and previous.results else []
-        if message.role == "user":
-            return [*opening, _user(message.text, message.images)]
-        if message.role == "assistant":
-            if not (message.text or message.calls):
-                return opening
-            calls = [_call(call) | preset.foreign_call for call in message.calls]
-            return [message.native or _assistant(message.text, calls) | preset.foreign_reply]
-        pairs = zip(message.calls, message.results, strict=True)
-        items = [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in pairs]
-        # A tool message cannot hold an image, so a user message follows with them.
-        if images := [image for result in message.results for image in result.images]:
-            return [*items, *bridge, _user(IMAGES_FOLLOW, images)]
-        return items
-
-
-def _user(text: str, images: Sequence[Media]) -> Json:
-    parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
-    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
-
-
-def _call(call: Proposal) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": sendable(call.name), "arguments": call.arguments}}
-
-
-def _assistant(content: str | list[Json], calls: list[Json]) -> Json:
-    return {"role": "assistant", "content": content or None} | ({"tool_calls": calls} if calls else {})
-
-
 class ChatReader(Reader):
+    """Reads Chat Completions."""
+
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._open: dict[object, Draft] = {}  # the latest call: by index, by (index, id), and of all under None
@@ -80,19 +30,29 @@ class ChatReader(Reader):
         self._thinking: Json = {}  # Mistral's latest thinking part
 
     def event(self, event: Json) -> None:
-        if usage := event.get("usage") or (event.get("x_groq") and event["x_groq"].get("usage")):
-            self.usage.update(usage)  # counts are running totals: the latest wins
-        if event.get("cost") is not None:
-            self.usage["cost"] = event["cost"]
-        if "error" in event:
-            self.check(event)
+        if event.get("usage") or "x_groq" in event or "cost" in event or "error" in event:
+            self._envelope(event)
         for choice in event.get("choices") or ():
             if choice.get("index"):  # an alternative answer, from `n`
                 continue
             if delta := choice.get("delta"):
-                self._delta(delta)
+                if len(delta) == 1 and (text := delta.get("content")).__class__ is str:
+                    self.add_text(text)  # nearly all are just more text
+                else:
+                    self._delta(delta)
             if choice.get("finish_reason"):
                 self._finish(choice)
+
+    def _envelope(self, event: Json) -> None:
+        """What an event holds beside its choices."""
+        groq = event.get("x_groq") or {}
+        self.usage.update(event.get("usage") or groq.get("usage") or {})  # counts are running totals: the latest wins
+        if event.get("cost") is not None:
+            self.usage["cost"] = event["cost"]
+        self.fingerprint = event.get("system_fingerprint")
+        self.check(event)
+        if groq.get("error"):
+            raise broken(f"The provider gave up on the reply: {as_text(groq['error'])}")
 
     def whole(self, reply: Json) -> None:
         self.event({**reply, "choices": None})
@@ -206,11 +166,11 @@ class ChatReader(Reader):
         self.add_arguments(call, function.get("arguments"))
 
     def native(self, calls: Sequence[Proposal]) -> Any:
-        content: str | list[Json] = join(self.text)
+        content: str | list[Json] = self.text
         if self._thinking:
             thought = {**self._thinking, "thinking": [{"type": "text", "text": join(self.reasoning)}]}
             content = [thought, *([{"type": "text", "text": content}] if content else [])]
-        item = _assistant(content, [_call(call) | d.extra for call, d in zip(calls, self.calls, strict=True)])
+        item = assistant_item(content, [call_item(call) | d.extra for call, d in zip(calls, self.calls, strict=True)])
         item |= {name: join(pieces) for name, pieces in self._pieces.items()}
         if self._details:
             item["reasoning_details"] = [
