@@ -47,7 +47,8 @@ def download(
     with _explained(repo):
         paths = {name: _cached(repo, name, revision, None) or _cached(repo, name, revision, folder) for name in names}
         missing = [name for name in names if not paths[name]]
-        size = sum(get(name, dry_run=True).file_size or 0 for name in missing)  # type: ignore[attr-defined]
+        plans = [hub.hf_hub_download(repo, name, revision=revision, cache_dir=folder, dry_run=True) for name in missing]
+        size = sum(plan.file_size or 0 for plan in plans)
         if missing or reserve:
             _check_room(folder, size + reserve)
         if missing:

@@ -77,7 +77,9 @@ def _prepare(target: Path) -> None:
         partial.replace(target)
     except (ValueError, KeyError) as error:
         shutil.rmtree(scratch, ignore_errors=True)
-        raise StorageError(f"The files of {REPO} in {paths[0].parent} are damaged ({error}). Try again.") from None
+        raise StorageError(
+            f"The files in {paths[0].parent} are damaged ({error}). Delete any that are still there, and try again."
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
     shutil.rmtree(scratch, ignore_errors=True)
