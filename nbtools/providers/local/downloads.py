@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 from tqdm import tqdm
 
 from ...errors import SettingError, StorageError, resume_command
@@ -42,13 +42,14 @@ def download(
     repo: str, names: Sequence[str], *, revision: str | None = None, folder: Path | None = None, reserve: int = 0
 ) -> list[Path]:
     """Those that Hugging Face's cache lacks go to `folder`, or else to that cache. `reserve` bytes must stay free."""
-    folder = folder or Path(hub.constants.HF_HUB_CACHE)
+    folder = folder or Path(constants.HF_HUB_CACHE)
     get = partial(hub.hf_hub_download, repo, revision=revision, cache_dir=folder)
     with _explained(repo):
         paths = {name: _cached(repo, name, revision, None) or _cached(repo, name, revision, folder) for name in names}
         missing = [name for name in names if not paths[name]]
-        plans = [hub.hf_hub_download(repo, name, revision=revision, cache_dir=folder, dry_run=True) for name in missing]
-        size = sum(plan.file_size or 0 for plan in plans)
+        # With no network this fails at once, where a download would retry in silence for 23 s.
+        urls = [hub.hf_hub_url(repo, name, revision=revision) for name in missing]
+        size = sum(hub.get_hf_file_metadata(url).size or 0 for url in urls)
         if missing or reserve:
             _check_room(folder, size + reserve)
         if missing:
