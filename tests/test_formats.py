@@ -7,9 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from wire import APIS, Raw, Say, calls
+from wire import APIS, Direct, Raw, Say, calls
 
 from nbtools import tool
+from nbtools.messages import Media, Message, Proposal, Result
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -172,3 +173,24 @@ def test_a_result_carries_a_picture(server, api):
     blocks = server.last.body["messages"][-1]["content"] if api == "chat" else server.last.results[0]
     assert pictures(api, blocks) == 1
     assert server.last.raw.count(DATA.encode()) == 1
+
+
+PDF = Media("application/pdf", base64.b64encode(b"%PDF-1.4").decode())
+PDF_PARTS = {
+    "chat": {"type": "file", "file": {"filename": "document.pdf", "file_data": PDF.url}},
+    "messages": {"type": "document", "source": {"type": "base64", "media_type": PDF.media_type, "data": PDF.data}},
+    "responses": {"type": "input_file", "filename": "document.pdf", "file_data": PDF.url},
+}
+
+
+def test_a_prompt_and_a_result_carry_a_pdf(server, api):
+    call = (Proposal("a", "one", "{}"),)
+    history = [
+        Message("user", "Read", (PDF,)),
+        Message("assistant", calls=call),
+        Message("tool", calls=call, results=(Result("A PDF", (PDF,)),)),
+    ]
+    Direct(server, api=api, cache=False).respond(history)
+    items = server.last.body.get("messages") or server.last.body["input"]
+    assert items[0]["content"][1] == PDF_PARTS[api]
+    assert (items[-1]["content"] if api == "chat" else server.last.results[0])[1] == PDF_PARTS[api]

@@ -47,7 +47,7 @@ def test_thinking_goes_back_while_nothing_before_it_changes(server, claude, stre
 @pytest.mark.parametrize(
     "change",
     [{"tools": [one, two]}, {"tools": []}, {"system": "Be thorough"}, {"params": {"tools": [{"name": "web_search"}]}}],
-    ids=str,
+    ids=["a tool added", "no tools", "system", "params"],
 )
 def test_a_changed_prefix_costs_the_old_thinking_and_no_request(server, claude, change):
     claude.ask("First")

@@ -57,6 +57,10 @@ def _lower_limits(said: str, window: int | None, limit: int, estimate: int, rule
     numbers = {int(number.replace(",", "")) for number in re.findall(_NUMBER, said) if len(number) < 15}
     if rate := re.search(_TOKEN_RATE, said):  # a minute's allowance acts as a window
         window = int(rate[1][:15])
+    elif "messages or completion" in said and not window:  # all that it tells is that the two do not fit together
+        if limit >= 2 * LEAST_ROOM:
+            yield replace(rules, shared_window=estimate + limit)
+        return
     elif not re.search(_LIMIT_NAMED, said):
         return
     if window:
