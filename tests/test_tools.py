@@ -4,6 +4,8 @@ import enum
 import functools
 import io
 import json
+import os
+import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired, Optional, TypedDict
 from uuid import UUID
 
+import numpy as np
 import pandas as pd
 import pytest
 from pydantic import BaseModel, Field
@@ -45,6 +48,12 @@ class Unit(enum.Enum):
 class Point:
     x: float
     seen: date | None = None
+
+
+@dataclass
+class Reading:
+    at: pd.Timestamp
+    unit: Unit
 
 
 class Stop(TypedDict):
@@ -98,6 +107,17 @@ ID = "a2524ec9-cf31-4d35-bed0-144076104535"
         (Annotated[int, "How many"], {"description": "How many"}, 1, 1),
         (Annotated[int, Field(ge=1, description="Size")], {"minimum": 1, "description": "Size"}, 1, 1),
         (Annotated[str, Field(pattern=r"^\p{L}+$")], {"pattern": r"^\p{L}+$"}, "Я", "Я"),
+        (pd.Timestamp, {}, "2024-02-29", pd.Timestamp(DAY)),
+        (list[pd.Timestamp] | Path, {}, ["2024-02-29T10:00:00Z"], [pd.Timestamp("2024-02-29 10:00", tz="UTC")]),
+        (pd.Timedelta, {"format": "duration"}, "PT90M", pd.Timedelta(minutes=90)),
+        (Annotated[np.int64, "Size"], {"type": "integer", "description": "Size"}, 2**62 + 1, np.int64(2**62 + 1)),
+        (np.float32 | None, {}, 0.5, np.float32(0.5)),
+        (
+            Reading,
+            {"required": ["at", "unit"]},
+            {"at": "2024-02-29", "unit": "K"},
+            Reading(pd.Timestamp(DAY), Unit.KELVIN),
+        ),
         (Point, {"required": ["x"]}, {"x": 1.5, "seen": "2024-02-29"}, Point(1.5, DAY)),
         (Trip, {"required": ["stops"]}, {"stops": [{"day": "2024-02-29"}]}, {"stops": [{"day": DAY}]}),
         (Flight, {"required": ["day", "gate"]}, {"day": "2024-02-29", "gate": 1}, {"day": DAY, "gate": 1}),
@@ -120,8 +140,11 @@ def test_the_model_is_told_which_keys_a_dict_takes():
     [
         *((date, text) for text in ("last week", "1700006400", 1700006400, "2023-02-29", "20240229", "2024-02-29\n")),
         *((datetime, text) for text in ("1700006400", "2024-02-29", "2024-02-29T10:00:00.123456789")),
-        *((float, number) for number in ("NaN", "1.5", True, 10**400, 2**53 + 1)),
-        *((int, number) for number in ("1", True, 1.5)),
+        *((float, number) for number in ("NaN", "1,5", True, 10**400, 2**53 + 1)),
+        *((int, number) for number in ("01", True, 1.5)),
+        (np.int8, 200),
+        (np.float32, 1e300),
+        (pd.Timestamp, "1700006400"),
         (date | str, "1700006400"),
         (list[datetime | str], ["2024"]),
         (Decimal, "NaN"),
@@ -255,6 +278,11 @@ def test_options_make_a_new_tool_that_is_still_callable():
     assert (second(3, 1), repr(second)) == (2, "<Tool minus(a, b, scale): auto, once>")
 
 
+class Foreign(BaseModel):
+    name: str
+    description: str
+
+
 def rows():
     yield 1
 
@@ -274,6 +302,8 @@ CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required"
     [
         (lambda: taking(pd.DataFrame), r"'x' \(DataFrame\).*from a variable"),
         (lambda: taking(list[Account] | None), "cannot send 'x'"),
+        (lambda: taking(pd.DataFrame | str), "cannot send 'x'"),
+        (lambda: Chat(tools=[Foreign(name="f", description="")]), "not Foreign. Pass the function that it wraps"),
         (lambda: taking("Missing"), "Import or define it first"),
         (lambda: taking(Annotated[str, Field(pattern="(")]), "cannot send 'x'"),
         (lambda: tool(погода), "Latin letters.*name="),
@@ -329,3 +359,109 @@ def test_a_tool_that_changes_its_arguments_leaves_the_record_alone():
         items.clear()
 
     assert run(drain, {"items": [1]}).arguments == {"items": [1]}
+
+
+def test_a_typed_dict_is_left_as_it_was():
+    before = dict(vars(Flight))
+    taking(Flight)
+    assert vars(Flight) == before and (sys.version_info >= (3, 12) or "__orig_bases__" not in before)
+
+
+def documented(text):
+    def book(berth: int): ...
+
+    book.__doc__ = text
+    return tool(book)
+
+
+@pytest.mark.parametrize(
+    ("entry", "rest"),
+    [
+        ("Args:\n    berth (int): Which\n        one.\n\n", "Never free berth 1."),
+        ("Args:\n    berth: Which one.\n\n", "Raises:\n    KeyError: If taken.\n\nNote:\n    Slow."),
+        ("Args:\n    berth: Which one.\n\n", "Returns:\n    The price.\n\nExamples:\n    >>> book(2)\n    30"),
+        ("Parameters\n----------\nberth : int\n    Which one.\n\n", "Notes\n-----\nNever free berth 1."),
+        ("Parameters\n----------\nberth : int\n    Which one.\n\n", "Never free berth 1."),
+        (":param berth: Which one.\n:type berth: int\n", ":raises KeyError: If taken."),
+    ],
+)
+def test_all_of_a_docstring_is_sent_and_nothing_twice(entry, rest):
+    made = documented(f"Book it.\n\n{entry}{rest}")
+    assert (made.description, properties(made)["berth"]["description"]) == (f"Book it.\n\n{rest}", "Which one.")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Args:\n    berth: Which.\n\nReturns:\n    int: The price.",
+        "Parameters\n----------\nberth : int\n\nReturns\n-------\nprice : int\n    The price.",
+        ":param berth: Which.\n:return: The price.\n:rtype: int",
+    ],
+)
+def test_a_docstring_with_no_further_section_keeps_the_wording_that_replay_files_hold(rest):
+    assert documented(f"Book it.\n\n{rest}").description == "Book it.\n\nReturns: The price."
+
+
+HARBOUR = """
+def other(): ...
+
+def book({parameters}):
+    "{doc}"
+    return {body}
+
+class Port:
+    def book(self, {parameters}):
+        "{doc}"
+        return {body}
+{more}
+"""
+
+
+@pytest.mark.parametrize("more", ["", "for _ in range({}): pass"], ids=["patched in place", "module run again"])
+def test_a_tool_follows_its_function_through_autoreload(shell, tmp_path, monkeypatch, more):
+    def write(age, **parts):
+        (path := tmp_path / "harbour.py").write_text(HARBOUR.format(**parts))
+        os.utime(path, (path.stat().st_mtime + age,) * 2)
+
+    write(0, parameters="berth: int", doc="Old.", body="berth", more="")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "harbour", raising=False)
+    shell.run("%load_ext autoreload\n%autoreload 2")
+    shell.run("import harbour")
+    shell.run("pass")  # Only now does autoreload note the module's source.
+    module = sys.modules["harbour"]
+    tools = [tool(module.book), tool(module.Port().book, name="port"), tool(functools.partial(module.book))]
+    untouched, named = tool(module.other), tool(module.book, description="Mine.")
+    seen, same = [{made.fingerprint} for made in tools], untouched.fingerprint
+    for age, factor in [(5, 2), (10, 3)]:
+        write(
+            age, parameters="berth: str, nights: int = 1", doc="New.", body=f"berth * {factor}", more=more.format(age)
+        )
+        shell.run("pass")
+        for made, fingerprints in zip(tools, seen, strict=True):
+            assert (made.definition["description"], list(properties(made))) == ("New.", ["berth", "nights"])
+            assert run(made, {"berth": "a"}).result == "a" * factor and f"berth * {factor}" in made.source
+            assert made.fingerprint not in fingerprints
+            fingerprints.add(made.fingerprint)
+    assert (untouched.fingerprint, named.description) == (same, "Mine.")
+    del sys.modules["harbour"]
+
+
+@pytest.mark.slow
+def test_langchain_tools_work():
+    from langchain_core.tools import tool as theirs
+
+    @theirs
+    def double(n: int, day: date) -> str:
+        """Twice."""
+        return f"{2 * n} {day:%A}"
+
+    @theirs
+    async def later(type: str) -> str:
+        """Awaited."""
+        return type
+
+    proposed = [Call("double", {"n": 2, "day": "2024-02-29"}), Call("later", {"type": "tool_call"})]
+    records = run_calls([double, later], *proposed, Call("later", {"type": "a", "dry_run": True}))
+    assert [r.result for r in records[:2]] == ["4 Thursday", "tool_call"] and records[2].status == "invalid"
+    assert tool(double).description == "Twice." and "2 * n" in tool(double).source

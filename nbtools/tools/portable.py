@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from .._util.text import Json, dumps
-from .schema import follow
+from .references import follow
 
 DEPTH = 3  # how often a recursive definition is unrolled
 MAX_ADDED = 100_000  # how many characters, roughly, references may add
@@ -17,10 +17,11 @@ _FORMATS = ("date", "date-time", "time", "duration", "email", "uuid")
 
 
 class _TooLarge(Exception):
-    pass
+    """References have added more than MAX_ADDED."""
 
 
 def portable(root: Json) -> Json:
+    """The simpler form of a full schema."""
     schema = _inlined(root)
     # Providers refuse a choice at the top level, so its options' properties are all offered.
     schema.pop("enum", None)
@@ -36,8 +37,12 @@ def _inlined(root: Json) -> Json:
 
 
 class _Inliner:
+    """Copies a schema with its references written out, as far as `reach` of them nest."""
+
     def __init__(self, root: Json, reach: int) -> None:
-        self.follow, self.reach, self.added = cache(partial(follow, root)), reach, 0
+        self.follow = cache(partial(follow, root))
+        self.reach = reach
+        self.added = 0
 
     def inline(self, node: Any, path: tuple[str, ...]) -> Json:
         """`path` holds the references that were followed to reach `node`."""

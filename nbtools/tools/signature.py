@@ -4,45 +4,45 @@ import cmath
 import inspect
 import re
 import typing
-import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from datetime import date, time, timedelta
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, cast
 
-import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
-from pydantic._internal import _generate_schema
+from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, PydanticUserError, ValidationError, with_config
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import PydanticJsonSchemaWarning
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
 from .._util.text import SECRET_PARAMETER, Json, dumps, parse, shorten
 from ..errors import ToolDefinitionError
+from . import docstrings
+from .adapters import adapt
 from .portable import portable
 from .schema import InvalidArguments, Problem, Schema
 
 _UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError)
 
 
-def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
-    """A function's description, and the schema of its arguments."""
+def describe(function: Callable[..., Any], annotations: Json | None = None) -> tuple[str, Schema]:
+    """A function's description, and the schema of its arguments. `annotations` take the place of its own."""
     inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if not (inspect.isroutine(inner) or inspect.isclass(inner)) and inspect.isfunction(type(inner).__call__):
-        own = type(inner).__call__  # a callable object
+        own = type(inner).__call__  # It is a callable object.
         inner = own if own.__doc__ else inner
-    description, notes = _docstring(inspect.getdoc(inner) or "")
     try:
         every = list(inspect.signature(function).parameters.values())
     except ValueError:
         raise ToolDefinitionError("it has no signature. Wrap it in a function with named parameters") from None
-    except NameError as error:  # since Python 3.14, annotations are evaluated only now
+    except NameError as error:  # Since Python 3.14, annotations are evaluated only now.
         raise ToolDefinitionError(f"a type cannot be read ({error}). Import or define it first") from None
-    fixed = function.keywords if isinstance(function, partial) else ()  # the user's choice, not the model's
+    fixed = function.keywords if isinstance(function, partial) else ()  # These are not the model's to choose.
+    if annotations is not None:
+        every = [p.replace(annotation=annotations.get(p.name, p.empty)) for p in every]
+    description, notes = docstrings.split(inspect.getdoc(inner) or "", _documented_names(function, inner))
     named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in fixed]
     if not named and not fixed and every:
         raise ToolDefinitionError("a model cannot fill *args or **kwargs. Give each parameter a name")
@@ -50,11 +50,11 @@ def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
     scope = getattr(inner, "__globals__", module)
     fields = {p.name: _field(p, notes.get(p.name), scope) for p in named}
     try:
-        return description, _schema(_arguments(fields))
+        return description, _object_schema(fields)
     except _UNUSABLE:
-        for parameter in named:  # find the one to blame
+        for parameter in named:  # Find the one to blame.
             try:
-                _schema(_arguments({parameter.name: fields[parameter.name]}))
+                _object_schema({parameter.name: fields[parameter.name]})
             except _UNUSABLE:
                 kind = getattr(parameter.annotation, "__name__", parameter.annotation)
                 raise ToolDefinitionError(
@@ -64,31 +64,24 @@ def describe(function: Callable[..., Any]) -> tuple[str, Schema]:
         raise
 
 
+def _documented_names(function: Callable[..., Any], inner: Any) -> set[str]:
+    """The parameters that the docstring may describe, which include those that a partial has fixed."""
+    names = set(inspect.signature(function).parameters)
+    with suppress(ValueError, TypeError):
+        names |= inspect.signature(inner).parameters.keys()
+    return names
+
+
 def of_output(kind: Any) -> tuple[Schema, bool]:
     """The schema of a typed answer, and whether it had to be wrapped as {"value": ...} to be an object."""
     try:
-        schema = _schema(kind)
-        if "anyOf" not in schema.full and "oneOf" not in schema.full and portable(schema.full)["properties"]:
-            return schema, False
-        return _schema(_arguments({"value": kind})), True
+        with suppress(PydanticSchemaGenerationError):  # A type of NumPy or pandas works once it is wrapped.
+            schema = _schema(kind)
+            if "anyOf" not in schema.full and "oneOf" not in schema.full and portable(schema.full)["properties"]:
+                return schema, False
+        return _object_schema({"value": kind}), True
     except _UNUSABLE:
         raise ToolDefinitionError(f"output={kind!r} is not a type that a model can send as JSON.") from None
-
-
-def _docstring(text: str) -> tuple[str, dict[str, str]]:
-    if "\n" not in text and not text.startswith(":"):
-        return text, {}
-    parsed = docstring_parser.parse(text)
-    returns = parsed.returns.description if parsed.returns else None
-    parts = (parsed.short_description, parsed.long_description, returns and f"Returns: {returns}")
-    joint = "\n\n" if parsed.blank_after_short_description else "\n"
-    notes = {
-        name.strip(): " ".join(param.description.split())
-        for param in parsed.params
-        for name in param.arg_name.split(",")
-        if param.description
-    }
-    return joint.join(filter(None, parts)), notes
 
 
 def _field(parameter: inspect.Parameter, note: str | None, scope: Json) -> Any:
@@ -130,26 +123,29 @@ class _Default:
             return schema
 
 
-def _arguments(fields: Json) -> Any:
-    return with_config(ConfigDict(extra="forbid"))(cast(Any, TypedDict)("Arguments", fields))
+def _object_schema(fields: Json) -> Schema:
+    def arguments(config: ConfigDict) -> Any:
+        return with_config(config)(cast(Any, TypedDict)("Arguments", fields))
+
+    try:
+        return _schema(arguments(ConfigDict(extra="forbid")))
+    except PydanticSchemaGenerationError:
+        return _schema(arguments(ConfigDict(extra="forbid", arbitrary_types_allowed=True)), scientific=True)
 
 
-def _schema(kind: Any) -> Schema:
-    with _any_typed_dict(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", PydanticJsonSchemaWarning)
-        adapter = _adapter(kind)
-        full = adapter.json_schema()
+def _schema(kind: Any, scientific: bool = False) -> Schema:
+    full, validate = adapt(kind, scientific)
     for part in full.get("$defs", {}).values():
-        if "properties" in part:  # a pydantic model would drop an unknown field that the card had shown
+        if "properties" in part:  # A pydantic model would drop an unknown field that the card had shown.
             part.setdefault("additionalProperties", False)
 
     def convert(text: str) -> Any:
         try:
-            value = adapter.validate_json(text)
+            value = validate(text)
         except ValidationError as error:
             found = [(str(e["loc"][0]) if e["loc"] else "", e["msg"]) for e in error.errors()[:5]]
             raise InvalidArguments(found) from None
-        except Exception as error:  # from the user's own validator or __post_init__
+        except Exception as error:  # It comes from the user's own validator or __post_init__.
             raise InvalidArguments([("", f"{type(error).__name__}: {error}")]) from None
         if changes := list(islice(_changes(parse(text), value, ""), 5)):
             raise InvalidArguments(changes)
@@ -169,7 +165,7 @@ def _changes(given: Any, value: Any, name: str) -> Iterator[Problem]:
         elif len(value) < len(given):
             yield name, "two of its keys mean the same"
             return
-        else:  # the keys were converted too
+        else:  # The keys were converted too.
             pairs = list(zip(given, value.values(), strict=False))
             yield from _changes(list(given), list(value), name)
         for key, inner in pairs:
@@ -187,24 +183,3 @@ def _misread(given: Any, value: Any) -> bool:
     # In `date | str`, digits pass the schema as text, and would then be taken for a Unix time.
     digits = isinstance(given, str) and re.fullmatch(r"[+-]?[\d.]+([eE][+-]?\d+)?", given)
     return bool(digits) and isinstance(value, date | time | timedelta)
-
-
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    try:
-        return TypeAdapter(kind)
-    except AttributeError as error:
-        if error.name != "__orig_bases__" or not typing.is_typeddict(error.obj):
-            raise
-        cast(Any, error.obj).__orig_bases__ = (TypedDict,)  # Python 3.11 leaves it off one that inherits
-        return _adapter(kind)
-
-
-@contextmanager
-def _any_typed_dict() -> Iterator[None]:
-    """On Python 3.11 pydantic refuses `typing.TypedDict`, only because it cannot see inherited config."""
-    before = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True)
-    _generate_schema._SUPPORTS_TYPEDDICT = True
-    try:
-        yield
-    finally:
-        _generate_schema._SUPPORTS_TYPEDDICT = before

@@ -5,16 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
+from . import langchain
+from .kinds import is_a
 from .names import VALID_NAME
-
-if TYPE_CHECKING:
-    from .schema import Schema
+from .portable import portable
+from .schema import Schema
+from .sources import Version, reread, source_of
 
 Rule = Literal["ask", "auto", "deny"]
 Policy = Rule | Callable[[ToolCall], Rule]
@@ -22,12 +25,34 @@ RULES = ("ask", "auto", "deny")
 
 
 class Options(TypedDict, total=False):
+    """What `tool` takes besides the function. `Tool` explains each."""
+
     name: str
     description: str
     approve: Policy
     parallel: bool
     once: bool | Callable[[ToolCall], object]
     review: bool
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What a tool knows of one version of its function."""
+
+    version: Version
+    name: str
+    description: str
+    schema: Schema
+    source: str
+    by_position: list[inspect.Parameter]
+
+    @cached_property
+    def definition(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": portable(self.schema.full)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.source)
 
 
 class Tool:
@@ -42,7 +67,6 @@ class Tool:
     """
 
     name: str
-    description: str
     approve: Policy = "ask"
     parallel = False
     once: bool | Callable[[ToolCall], object] = False
@@ -50,6 +74,7 @@ class Tool:
     runs_code = False  # its argument is code, so no policy, grant or NBTOOLS_UNATTENDED may approve a call
     secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
     instructions = ""  # for the system prompt, from the MCP server that it belongs to
+    _is_by_hand = False  # Its schema came from `from_schema`, and must be fitted to the function.
     always_allowed = False  # set by the person's Always allow
 
     def __init__(
@@ -60,34 +85,52 @@ class Tool:
         source: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        inner = function.func if isinstance(function, partial) else function
-        self.function, self.__doc__, self.__wrapped__ = function, inner.__doc__, function
-        self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         if not callable(function):
             problem = f"A tool must be a function, not {type(function).__name__}."
             if isinstance(function, Mapping):
                 problem += " For a definition, use Tool.from_schema(definition, function)."
+            elif hasattr(function, "name") and hasattr(function, "description"):
+                problem += " Pass the function that it wraps, or use Tool.from_schema(definition, function)."
             raise ToolDefinitionError(problem)
+        inner = function.func if isinstance(function, partial) else function
+        self.function = self.__wrapped__ = function
+        self.__doc__ = inner.__doc__
+        self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
+        self._own_schema = schema
+        self._own_description: str | None = None
+        self._reading = self._read(source_of(inner) if source is None else source)
+        self._set(options)
+
+    def _read(self, source: str, annotations: Json | None = None) -> _Reading:
+        function = self.function
+        inner = function.func if isinstance(function, partial) else function
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
-        self.description = ""
+        description, schema = "", self._own_schema
         if schema is None:
             from .signature import describe
 
             try:
-                self.description, schema = describe(function)
+                description, schema = describe(function, annotations)
             except ToolDefinitionError as error:
                 raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
-        self.schema = schema
-        self._by_position = [p for p in _parameters(function) if p.kind is p.POSITIONAL_ONLY]
-        self.source = _source(inner) if source is None else source
-        self._set(options)
+        elif self._is_by_hand:
+            schema = self._fitted(schema)
+        if self._own_description is not None:
+            description = self._own_description
+        by_position = [p for p in _parameters(function) if p.kind is p.POSITIONAL_ONLY]
+        return _Reading(Version(function), self.name, description, schema, source, by_position)
+
+    @property
+    def _current(self) -> _Reading:
+        """The function is read again once %autoreload has given it new code."""
+        if not self._reading.version.is_current:
+            self._reading = self._read(*reread(self.function))
+        return self._reading
 
     @classmethod
     def from_schema(cls, definition: Json, function: Callable[..., Any], **options: Unpack[Options]) -> Tool:
         """A tool from an OpenAI- or Anthropic-style definition. `function` gets the arguments by name."""
-        from .schema import Schema
-
         inner = definition.get("function", definition) if isinstance(definition, Mapping) else None
         if not isinstance(inner, Mapping) or "name" not in inner:
             raise ToolDefinitionError('A definition is a dict with "name", and "parameters" or "input_schema".')
@@ -98,15 +141,14 @@ class Tool:
             raise ToolDefinitionError(f"{inner['name']} cannot be a tool: {error}.") from None
         named: Options = {"name": inner["name"], "description": inner.get("description") or ""}
         made = cls(function, schema=schema, **(named | options))
-        made._fit_function()
+        made._is_by_hand = True
+        made._reading = made._read(made.source)
         return made
 
-    def _fit_function(self) -> None:
+    def _fitted(self, schema: Schema) -> Schema:
         """The function must take what the schema declares, and its other defaults are not the model's to change."""
-        declared, parameters = self.definition["parameters"]["properties"], _parameters(self.function)
-        self.schema = self.schema.without(
-            p.name for p in parameters if p.default is not p.empty and p.name not in declared
-        )
+        declared = portable(schema.full)["properties"]
+        parameters = _parameters(self.function)
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         takes_any = not named or any(p.kind is p.VAR_KEYWORD for p in parameters)
         unknown = set() if takes_any else declared.keys() - {p.name for p in named}
@@ -116,40 +158,61 @@ class Tool:
                 f"{self.name} cannot be a tool: only one of its schema and its function has {min(odd)!r}. "
                 "The function gets the arguments by name, so give both the same names."
             )
+        return schema.without(p.name for p in parameters if p.default is not p.empty and p.name not in declared)
 
     def _set(self, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__:
             known = ", ".join(Options.__annotations__)
             raise ToolDefinitionError(f"{min(unknown)!r} is not an option of a tool. They are: {known}.")
-        vars(self).update(options)
+        vars(self).update({name: value for name, value in options.items() if name != "description"})
         if not isinstance(self.name, str) or not VALID_NAME.fullmatch(self.name):
             raise ToolDefinitionError(
                 f"Providers refuse the tool name {self.name!r}. Use up to 64 Latin letters, digits, _ and -, "
                 "starting with a letter: rename the function, or pass name=."
             )
-        if not isinstance(self.description, str):
+        description = options.get("description", self.description)
+        if not isinstance(description, str):
             raise ToolDefinitionError(f"The description of {self.name} must be text.")
         if self.approve not in RULES and not callable(self.approve):
             raise ToolDefinitionError(f'approve must be "ask", "auto", "deny" or a function, not {self.approve!r}.')
+        if "description" in options:
+            self._own_description = description
+        self._reading = replace(self._reading, name=self.name, description=description)
 
     def with_options(self, **options: Unpack[Options]) -> Tool:
+        """A copy of this tool, with these options changed."""
         changed = copy(self)
-        for derived in ("definition", "fingerprint", "always_allowed"):
-            vars(changed).pop(derived, None)
+        vars(changed).pop("always_allowed", None)
         changed._set(options)
         return changed
 
-    @cached_property
+    @property
+    def description(self) -> str:
+        return self._current.description
+
+    @property
+    def schema(self) -> Schema:
+        """The full schema, by which calls are checked."""
+        return self._current.schema
+
+    @property
     def definition(self) -> Json:
-        """The name, description and parameters, as they are sent."""
-        from .portable import portable
+        """The name, description and parameters, as they are sent. It is the same object until they change."""
+        return self._current.definition
 
-        return {"name": self.name, "description": self.description, "parameters": portable(self.schema.full)}
+    @property
+    def source(self) -> str:
+        """The code that a card shows."""
+        return self._current.source
 
-    @cached_property
+    @source.setter
+    def source(self, text: str) -> None:
+        self._reading = replace(self._current, source=text)
+
+    @property
     def fingerprint(self) -> str:
         """Changes when the source does."""
-        return digest(self.source)
+        return self._current.fingerprint
 
     def rule(self, call: ToolCall) -> Rule:
         rule = self.approve(call) if callable(self.approve) else self.approve
@@ -160,7 +223,7 @@ class Tool:
     def bind(self, values: Json) -> Callable[[], Any]:
         """The function with checked values filled in."""
         named = dict(values)
-        first = [named.pop(parameter.name, parameter.default) for parameter in self._by_position]
+        first = [named.pop(parameter.name, parameter.default) for parameter in self._current.by_position]
         return partial(self.function, *first, **named)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -181,20 +244,8 @@ class Tool:
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
-    except (ValueError, NameError):  # a builtin; or, since Python 3.14, an annotation that cannot be read
+    except (ValueError, NameError):  # It is a builtin or, since Python 3.14, has an annotation that cannot be read.
         return []
-
-
-def _source(function: Callable[..., Any]) -> str:
-    if not (inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")):
-        function = type(function).__call__
-    try:
-        return inspect.cleandoc("\n" + inspect.getsource(function))
-    except (OSError, TypeError, SyntaxError):
-        # TextPrompt at a bare prompt: the compiled form still tells one version from another.
-        code = getattr(function, "__code__", None)
-        constants = code and [c for c in code.co_consts if isinstance(c, str | int | float)]
-        return f"# No source. Code {digest(code and (code.co_code.hex(), code.co_names), constants)[:16]}"
 
 
 @overload
@@ -207,11 +258,17 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         return partial(tool, **options)
     if isinstance(function, Tool):
         return function.with_options(**options) if options else function
+    if langchain.is_tool(function):
+        adopted = Tool.from_schema(langchain.definition(function), langchain.runner(function), **options)
+        adopted.source = langchain.source(function)
+        return adopted
     return Tool(function, **options)
 
 
 def flatten(tools: Any) -> list[Tool]:
     """A function, a `Tool`, or any nesting of lists of them (such as an MCP server's)."""
-    if isinstance(tools, Iterable) and not callable(tools) and not isinstance(tools, str | Mapping):
+    # Other frameworks' tools are often pydantic models, which iterate over their fields.
+    is_single = callable(tools) or isinstance(tools, str | Mapping) or is_a(tools, "pydantic.main", "BaseModel")
+    if isinstance(tools, Iterable) and not is_single:
         return [inner for item in tools for inner in flatten(item)]
     return [tool(tools)]
