@@ -205,7 +205,8 @@ def test_it_counts_tokens_and_costs_nothing(tiny):
     assert row.input_tokens == len("user: Hi\nassistant: ")  # this model has a token for each byte
 
 
-def test_a_model_that_rambles_still_ends(tiny, monkeypatch):
+@slow
+def test_a_model_that_rambles_still_ends(tiny):
     (folder := Path("cache")).mkdir()
     shutil.copy(tiny, folder / f"{weights.DEFAULT}-{weights.REVISION[:7]}-q8_0.gguf")
     chat = Chat("local", journal=False)

@@ -121,6 +121,15 @@ def test_a_new_connection_that_breaks_is_a_failure_of_a_request_that_was_sent(wa
     assert len(listener.accepted) == 1
 
 
+def test_a_request_is_not_sent_twice_when_the_connection_that_breaks_was_opened_for_it(way):
+    replies = [answer("Hello", "connection: close\r\n")]
+    url, listener = way(lambda connection: read_request(connection) and replies and connection.sendall(replies.pop()))
+    model = model_at(url)
+    say(model)
+    failing(model)
+    assert len(listener.accepted) == 2
+
+
 @pytest.mark.parametrize("written", [0, 120], ids=["before the headers", "in the body"])
 def test_hanging_up_ends_one_request_at_once_and_no_other(way, written):
     waiting, go_on, dropped = [], threading.Event(), threading.Event()

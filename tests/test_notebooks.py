@@ -15,8 +15,10 @@ SCRIPT = "a script, not a real model"
 # By notebook and cell id: patterns that the cell's output must match.
 ANSWERS = {
     "01-quickstart": {
-        "cell-10": [SCRIPT, r"It is \*\*21° celsius\*\* in \*\*Lisbon"],
-        "cell-14": ["Paris.*Lisbon.*edited"],
+        "model": ["local/granite-4.0-350m"],
+        "reply": [r"\b3\b"],
+        "calls": ["Paris.*Oslo.*edited"],
+        "usage": [r"(?s)input_tokens.*\b2\d\d\b"],
     },
     "02-analyst": {
         "ask-sql": [SCRIPT, r"\n\*\*Paris\*\* is 400 short of its target\.\n"],

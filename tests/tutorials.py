@@ -16,7 +16,7 @@ TUTORIALS = sorted((Path(__file__).resolve().parent.parent / "notebooks").glob("
 
 # By notebook and cell id: the button to click, after any edit, which is (label, old text, new text).
 READER = {
-    "01-quickstart": {"cell-10": ("Approve", ("city", "Paris", "Lisbon"))},
+    "01-quickstart": {"ask": ("Approve", ("city", "Paris", "Oslo"))},
     "02-analyst": {
         "ask-sql": ("Approve", ("sql", "FROM orders", "FROM orders WHERE status = 'paid'")),
         "ask-customer": ("Send", ("result", "c1@example.com", "hidden")),

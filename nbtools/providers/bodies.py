@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..errors import ProviderError
 from .base import Progress
 from .failures import broken, failure
-from .formats.base import Reader
+from .formats.reader import Reader
 from .sse import MAX_EVENT, events, past_the_limit
 
 if TYPE_CHECKING:

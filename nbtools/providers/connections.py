@@ -68,6 +68,7 @@ class Connection(ABC):
     """One connection, which opens when it is first used, and carries one request at a time."""
 
     idle_since = 0.0
+    sock: socket.socket | None = None  # the latest: it opens another if the server has closed this one
 
     @abstractmethod
     def send(self, request: httpx.Request, attempt: Attempt) -> httpx.Response:
@@ -90,11 +91,12 @@ class Pool(httpx.BaseTransport):
         attempt = request.extensions.get(ATTEMPT) or Attempt(Progress())
         if kept := self._take_idle():
             start = time.monotonic()
+            old_socket = kept.sock
             try:
                 return self._send(kept, request, attempt)
             except (httpx.ReadError, httpx.RemoteProtocolError):
                 # The server may close an idle connection just as the request leaves, and then never reads it.
-                if time.monotonic() - start > STALE_WITHIN:
+                if kept.sock is not old_socket or time.monotonic() - start > STALE_WITHIN:
                     raise
         attempt.check()
         connection = _Proxied(self._route) if self._route.proxy else _Direct(self._route, request.url)
@@ -153,14 +155,14 @@ class _Proxied(Connection):
         assert route.proxy
         proxy = httpx.Proxy(route.proxy, ssl_context=route.tls if route.proxy.startswith("https:") else None)
         self._transport = httpx.HTTPTransport(route.tls, proxy=proxy, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
-        self._socket: socket.socket
 
     def send(self, request: httpx.Request, attempt: Attempt) -> httpx.Response:
         def trace(step: str, info: dict[str, Any]) -> None:
             if step.endswith(("connect_tcp.complete", "start_tls.complete")):
-                self._socket = info["return_value"].get_extra_info("socket")
+                self.sock = info["return_value"].get_extra_info("socket")
             elif step.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
-                attempt.sending_on(self._socket)
+                assert self.sock
+                attempt.sending_on(self.sock)
 
         request.extensions["trace"] = trace
         return self._transport.handle_request(request)
@@ -193,8 +195,9 @@ class _Direct(Connection):
             self._http.timeout = timeouts["connect"]
             with _raising(httpx.ConnectError, httpx.ConnectTimeout):
                 self._http.connect()
-        self._http.sock.settimeout(timeouts["read"])
-        attempt.sending_on(self._http.sock)
+        self.sock = self._http.sock
+        self.sock.settimeout(timeouts["read"])
+        attempt.sending_on(self.sock)
         with _raising(httpx.ReadError, httpx.ReadTimeout):
             self._write(request)
             response = self._http.getresponse()

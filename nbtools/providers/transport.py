@@ -12,7 +12,7 @@ from ..messages import Message
 from .bodies import read_body
 from .endpoint import Endpoint
 from .failures import broken
-from .formats.base import Reader
+from .formats.reader import Reader
 from .routes import Route, route_to
 
 import_sparing("httpx", "httpx._main", "main")
@@ -34,7 +34,6 @@ class Transport:
     def __init__(self) -> None:
         self._clients: dict[Route, httpx.Client] = {}
         self._lock = threading.Lock()
-        self.refused: dict[tuple[str, str], dict[str, None]] = {}  # optional fields, by URL and model
 
     def client(self, url: str) -> httpx.Client:
         """The client for this URL, under the proxy and certificate variables as they are now."""
@@ -53,7 +52,7 @@ class Transport:
         body: bytes,
         timeout: float,
         reader: Reader,
-        position: int,
+        number: int,
     ) -> Message:
         """Blocks until the reply is whole. Any failure is a ProviderError."""
         progress = reader.progress
@@ -78,7 +77,7 @@ class Transport:
                 progress.refused = not response.is_success
                 reader.headers = response.headers
                 read_body(response, reader)
-            return reader.message(position)
+            return reader.message(number)
         except NbtoolsError:
             raise
         except _UNREACHABLE as error:
