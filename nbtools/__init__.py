@@ -7,6 +7,7 @@ from typing import Any
 
 from .calls import Approve, CallRecord, Reject, Respond, ToolCall, approve_all
 from .chat import Chat
+from .engine import host
 from .engine.run import Reply
 from .errors import (
     ApprovalRequired,
@@ -24,7 +25,7 @@ from .tools.mcp import McpServer
 from .tools.tool import Tool, tool
 from .usage.prices import Prices
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ApprovalRequired",
     "Approve",
@@ -50,6 +51,15 @@ __all__ = [
     "current_call",
     "tool",
 ]
+
+
+def _in_ipython(shell: Any) -> host.Host:
+    from .notebook.ipython_host import IPythonHost
+
+    return IPythonHost(shell)
+
+
+host.in_ipython = _in_ipython
 
 
 def load_ipython_extension(shell: Any) -> None:

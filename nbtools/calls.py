@@ -15,8 +15,8 @@ class Operation:
     id: str
     attempt: int
     started: datetime
-    source_changed: bool
-    result: Result | None
+    source_changed: bool = False
+    result: Result | None = None
     arguments: Json | None = None  # those that it ran with, if the journal has them
     doubt: str = ""  # why nobody can tell whether the new call is a repeat of this one; empty if it surely is
 
@@ -24,8 +24,9 @@ class Operation:
         when = f"{self.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
         source = f"The tool's source has {'' if self.source_changed else 'not '}changed since."
         if self.doubt:
-            outcome = "ran" if self.result else "started, and did not finish,"
-            return f"This may repeat a call that {outcome} at {when}: {self.doubt}"
+            outcome = "ran" if self.result else "started"
+            unknown = "" if self.result else " It did not finish, so its outcome is unknown."
+            return f"This may repeat a call that {outcome} at {when}: {self.doubt}{unknown}"
         if self.result:
             return f"This call already ran at {when}. {source}"
         return f"This call started at {when} and did not finish, so its outcome is unknown. {source}"
@@ -83,7 +84,7 @@ def approve_all(call: ToolCall, result: Result | None = None) -> Approve:
     return Approve()
 
 
-Decider = Literal["policy", "person", "always", "approver", "unattended", "replay"]
+Decider = Literal["policy", "person", "always", "approver", "unattended", "replay", "resume"]
 Status = Literal[
     "pending",  # not started; `resume()` takes it up
     "skipped",  # not started, and the conversation moved on
@@ -127,9 +128,9 @@ class Cleared:
 Output = Printed | Displayed | Cleared
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class CallRecord:
-    """One item of `reply.calls`, and one row of `chat.calls`."""
+    """A call as it stood at one moment: an item of `reply.calls`, a row of `chat.calls`, or part of an event."""
 
     run: int
     iteration: int
@@ -143,6 +144,8 @@ class CallRecord:
     result: Any = None  # the tool's own value, whole; or, if it gave none, what the model was told
     wait_s: float | None = None
     duration_s: float | None = None
+    row: str | None = None  # the label of its row in a `map`
+    reviewed: bool = field(default=False, repr=False)  # so nothing beyond `sent` was released
     sent: Result | None = field(default=None, repr=False)
     printed: str = field(default="", repr=False)
     traceback: str = field(default="", repr=False)

@@ -1,86 +1,99 @@
-"""The `Chat` that users hold: a conversation, its settings, and the wiring for each run."""
+"""The `Chat` that users hold: its settings, its conversation, and a thin front on the engine."""
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from ._util.interrupts import interrupts_held
-from ._util.text import Json, count
-from .engine import answers as typed
-from .engine.context import Context
-from .engine.drivers import Awaiting, Blocking, Poll, Runner
-from .engine.loop import converse
-from .engine.requester import Requester
-from .engine.run import Reply, Run
+from ._util.paths import FilePath, expand
+from ._util.text import Json, count, redact
+from .approval.grants import Grants
+from .calls import Decision
+from .engine import saving, session
+from .engine.answers import Output
+from .engine.context import Context, Memory
+from .engine.conversation import Conversation
+from .engine.drivers import Awaiting, Blocking, Driver, Poll
+from .engine.host import find_host
+from .engine.run import Reply, Run, Task
 from .errors import SettingError
-from .events import RunStarted
 from .messages import Message
+from .providers.base import Model
 from .providers.presets import PRESETS
+from .providers.selection import select
 from .providers.transport import Transport
-from .settings import FilePath, Settings, by_name
+from .settings import Settings
 from .storage import saved
 from .storage.journal import Journal, locate
-from .storage.replay import Replay
-from .tools.invoke import outside_any_call
 from .tools.results import attach
-from .ui.base import UI
-from .ui.terminal import Terminal
 from .usage.ledger import Ledger
-from .usage.rows import Total
+from .usage.rows import Total, Usage
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-R = TypeVar("R", bound=Runner)
-INTERRUPTED = "KeyboardInterrupt: To carry on, use %chat resume, or chat.resume()."
-
-
-def find_ui(transcript: bool) -> UI:
-    """Widgets in a kernel, text in a terminal, or nobody."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if getattr(shell, "kernel", None):
-        from .notebook.views.choose import in_kernel
-
-        return in_kernel(shell, transcript)
-    person = bool(sys.stdin and not sys.stdin.closed and sys.stdin.isatty())
-    asked_for = os.environ.get("NBTOOLS_UI", "").strip().lower() == "text"
-    return Terminal(person, transcript) if person or shell or asked_for else UI()
-
-
-def _new_id() -> str:
-    return uuid.uuid4().hex[:8]
-
-
-def _path(path: FilePath) -> Path:
-    return Path(os.path.expanduser(os.fspath(path).strip()))
+D = TypeVar("D", bound=Driver)
+Since = str | date | timedelta | None
 
 
 @dataclass(eq=False, repr=False)
 class Chat(Settings):
-    """A conversation with a model that may call tools. Every setting is an attribute that can be changed.
+    """A conversation with a model that may call tools.
 
-    chat = Chat("openai/gpt-4.1-mini", tools=[get_weather])
-    reply = chat.ask("Is it warm in Paris?")
+        chat = Chat("local", tools=[get_weather])
+        reply = chat.ask("Is it warm in Paris?")
+
+    Each setting is also an attribute that can be changed, and is checked when it is set.
+
+    Args:
+        model: "local", "provider/name", or a ScriptedModel. With `base_url`, the name as that server knows it.
+        base_url: Any endpoint, in place of a provider's. Changing it, or the provider, drops `api_key` and `headers`.
+        api: The wire format: "chat", "messages" or "responses". By default, the provider's own.
+        api_key: By default, the provider's environment variable.
+        tools: The functions, Tools and MCP servers that the model may call.
+        system: The system prompt.
+        tool_choice: "auto", "none", "required" or a tool's name. Forcing holds until the call has come.
+        stream: Whether replies arrive piece by piece.
+        max_iterations: The most requests in one run.
+        max_cost: A ceiling on what one run, or one whole `map`, may spend.
+        max_tokens: The longest reply.
+        reasoning_effort: "off", "low", "medium" or "high". By default, the model's own.
+        max_result_chars: A longer result is cut for the model.
+        context_tokens: The size of the model's window, where nbtools cannot know it.
+        approver: A function from a ToolCall to Approve, Reject or Respond, which answers in the person's place.
+        reviewer: The same for the results of `review` tools. It gets the call and the Result.
+        on_event: A function that gets each event of `nbtools.events`.
+        prices: Your own Prices, in place of the reported or listed ones.
+        cache: Whether to set cache breakpoints, where the provider needs them.
+        retries: How often a failed request is sent again.
+        timeout: The longest silence from the provider, in seconds.
+        journal: A path moves the journal of spending and of `once` tools, and False turns it off.
+        replay: A file that records replies and decisions, and gives them back for nothing.
+        trust_replay: Accept that file's approvals even if they were given on another machine.
+        strict_replay: Raise an error in place of sending a request that the file lacks.
+        executor: Where `parallel` tools run. By default, on threads.
+        params: More fields for the request's body, such as {"temperature": 0}.
+        headers: More HTTP headers.
+        http_client: Your own httpx.Client, for `ask_async` too.
     """
 
     def __post_init__(self) -> None:
-        self._messages: list[Message] = []
-        self._ledger, self._transport, self._busy = Ledger(), Transport(), threading.Lock()
-        self._keys: set[str] = set()
-        self._run: Run | None = None
-        self._replay: Replay | None = None
-        self._home, self._id = Path.cwd(), _new_id()
+        self._conversation = Conversation()
+        self._memory = Memory()
+        self._transport = Transport()
+        self._busy = threading.Lock()
+        self._home = Path.cwd()
         if self.model is not None:
-            _ = self.endpoint  # a mistake in it shows now
+            self._select(self)  # a mistake in it shows now
+
+    # Asking.
 
     def ask(
         self,
@@ -92,10 +105,10 @@ class Chat(Settings):
     ) -> Reply:
         """Run the model and its tools until it answers.
 
-        Attachments are tables, figures, images and image paths. `output` is a type for `reply.value`.
+        Attachments are tables, figures, pictures, PDFs and their paths. `output` is a type for `reply.value`.
         `tools` and `tool_choice` stand in for the chat's own, for this run.
         """
-        return self._blocking(self._prepare(prompt, attachments, output, tools, tool_choice))
+        return self.submit(prompt, *attachments, task=Task(output, tools, tool_choice=tool_choice))
 
     async def ask_async(
         self,
@@ -106,84 +119,72 @@ class Chat(Settings):
         tool_choice: str | Json | None = None,
     ) -> Reply:
         """`ask`, leaving the event loop free while it waits for the model or the person."""
-        return await self._awaiting(self._prepare(prompt, attachments, output, tools, tool_choice))
+        return await self._awaiting(self._run_for(prompt, attachments, Task(output, tools, tool_choice=tool_choice)))
 
-    def resume(self) -> Reply:
-        """Carry on a run that stopped, with a fresh allowance. Its pending calls are taken up first."""
-        return self._blocking(self._unfinished())
+    def submit(self, prompt: str, *attachments: Any, task: Task, after: Sequence[int] | None = None) -> Reply:
+        """`ask` for front ends such as the magics. The run follows the runs numbered in `after`, and the rest leave."""
+        return self._blocking(self._run_for(prompt, attachments, task), after)
 
-    async def resume_async(self) -> Reply:
-        return await self._awaiting(self._unfinished())
+    def resume(self, *, decisions: Mapping[str, Decision] | None = None, output: Any = None) -> Reply:
+        """Carry on a run that stopped, with a fresh allowance. Its pending calls are taken up first.
 
-    def map(self, frame: pd.DataFrame, prompt: str, *, output: Any = None, concurrency: int = 8) -> pd.DataFrame:
-        """A fresh conversation for each row. `{{column}}` in the prompt is that row's value.
+        `decisions` answers calls that wait, by their ids. `output` is the answer's type, which a saved chat lacks.
+        """
+        return self._blocking(self._stopped(decisions, output))
 
-        Returns a frame on the same index, with `answer` (or the fields of `output`), `cost` and `error`.
+    async def resume_async(self, *, decisions: Mapping[str, Decision] | None = None, output: Any = None) -> Reply:
+        """`resume`, leaving the event loop free."""
+        return await self._awaiting(self._stopped(decisions, output))
+
+    def map(
+        self, frame: Any, prompt: str, *, output: Any = None, concurrency: int = 8, dry_run: bool = False
+    ) -> pd.DataFrame:
+        """A fresh conversation for each row of a table. `{{column}}` in the prompt is that row's value.
+
+        Returns a frame on the same index, with `answer` (or the fields of `output`), `cost` and `error`. If the job
+        is stopped, running it again does only the rest. With `dry_run`, each row gets one reply and nothing runs:
+        the column `calls` holds what the model would call.
         """
         from .engine.mapping import Job
 
-        job = Job(frame, prompt, output, concurrency)
-        pattern = Run(0, [], self.tool_choice, output=job.output)
-        with interrupts_held(), self._open(pattern, Blocking, transcript=False) as (context, requester, runner):
-            return job.run(context, requester, runner)
+        job = Job(frame, prompt, output, concurrency, dry_run)
+        with interrupts_held(), self._open(Task(), job.output, Blocking, transcript=False) as (context, driver):
+            return job.run(context, driver, find_host().origin())
 
-    def _prepare(self, prompt: str, attachments: tuple[Any, ...], output: Any, tools: Any, choice: Any) -> Run:
+    def _run_for(self, prompt: str, attachments: Sequence[Any], task: Task) -> Run:
         if not isinstance(prompt, str):
             raise SettingError(f"The prompt must be text. Attach a {type(prompt).__name__} after it.")
-        parts = [attach(item, self.max_result_chars) for item in attachments]
-        run = Run(0, [], choice or self.tool_choice, tools, None if output is None else typed.Output(output))
-        run.begin("\n\n".join([prompt, *(p.text for p in parts if p.text)]), [i for p in parts for i in p.images])
+        parts = [attach(item, self.max_result_chars, self._secrets()) for item in attachments]
+        text = "\n\n".join([prompt, *(part.text for part in parts if part.text)])
+        output = None if task.output is None else Output(task.output)
+        run = session.new_run(text, [i for part in parts for i in part.images], task, find_host().origin(), output)
+        return self._conversation.unseen_twin(run) or run
+
+    def _stopped(self, decisions: Mapping[str, Decision] | None, output: Any) -> Run:
+        if (run := self._conversation.stopped) is None:
+            raise SettingError("There is no stopped run to resume.")
+        with self._alone():
+            session.reopen(run, self, decisions or {}, output)
         return run
 
-    def _unfinished(self) -> Run:
-        if self._run is None or self._run.reply:
-            raise SettingError("There is no stopped run to resume.")
-        return self._run
-
-    def _blocking(self, run: Run) -> Reply:
-        with interrupts_held(), self._open(run, Blocking) as (context, requester, runner):
-            return runner.run([self._converse(context, requester, run)])[0]
+    def _blocking(self, run: Run, after: Sequence[int] | None = None) -> Reply:
+        with interrupts_held(), self._open(run.task, run.output, Blocking) as (context, driver):
+            return driver.run([session.carry_on(context, self._conversation, run, after)])[0]
 
     async def _awaiting(self, run: Run) -> Reply:
-        with self._open(run, Awaiting) as (context, requester, runner):
-            return await runner.run(self._converse(context, requester, run))
-
-    async def _converse(self, context: Context, requester: Requester, run: Run) -> Reply:
-        if run is not self._run:  # only now, when nothing can refuse it, does a new run touch the conversation
-            self._drop_run()
-            run.join(self._messages, self._ledger.new_run())
-            self._run = run
-        earlier = {message.run for message in self._messages} - {run.number}
-        context.emit(RunStarted(self.endpoint.label, len(earlier), tuple(run.usage)))
-        return await converse(context, requester, run)
+        with self._open(run.task, run.output, Awaiting) as (context, driver):
+            return await driver.run(session.carry_on(context, self._conversation, run, None))
 
     @contextmanager
     def _open(
-        self, run: Run, make_runner: Callable[[Poll], R], transcript: bool = True
-    ) -> Iterator[tuple[Context, Requester, R]]:
-        with self._alone(), outside_any_call():
+        self, task: Task, output: Output | None, make_driver: Callable[[Poll], D], transcript: bool = True
+    ) -> Iterator[tuple[Context, D]]:
+        with self._alone():
             self.tools = self.tools  # wraps any plain function that was appended
-            tools = by_name(self.tools if run.tools is None else run.tools)
-            tools = {name: held for name, held in tools.items() if run.only is None or name in run.only}
-            offered = by_name([*tools.values(), *([run.output.tool] if run.output else [])])
-            run.check(offered)
-            if self.executor:
-                from .tools.remote import check_tools
-
-                check_tools(self.executor, tools.values())
-            ui, journal = find_ui(transcript), self._journal()
-            runner, secrets = make_runner(ui.poll), self._secrets()
-            ui.secrets = secrets
-            context = Context(self._aside(), tools, runner, ui, self._ledger, journal, self._replay_file(), secrets)
-            requester = Requester(context, self._transport, [tool.definition for tool in offered.values()])
-            try:
-                with ui:
-                    yield context, requester, runner
-            except KeyboardInterrupt as interrupt:  # IPython shows this in place of a page of our frames
-                vars(interrupt)["_render_traceback_"] = lambda: [INTERRUPTED]
-                raise
-            finally:
-                journal.flush()
+            settings = self.changed(**task.settings)
+            parts = (settings, self._select(settings), self._memory, self._journal(), self._home)
+            with session.opened(*parts, task, output, make_driver, transcript) as opened:
+                yield opened
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -194,126 +195,185 @@ class Chat(Settings):
         finally:
             self._busy.release()
 
+    @property
+    def selected_model(self) -> Model:
+        """The model that the settings name. Its `label` is provider/name."""
+        return self._select(self)
+
+    def _select(self, settings: Settings) -> Model:
+        named = {name: getattr(settings, name) for name in ("base_url", "api", "api_key", "headers", "http_client")}
+        return select(settings.model, transport=self._transport, **named)
+
     def _journal(self) -> Journal:
-        return Journal(locate(self.journal, self._home), self._id)
+        return Journal(locate(self.journal, self._home), self._memory.ledger.id)
 
     def _secrets(self) -> list[str]:
-        """Those of earlier endpoints too, which may still be in a prompt or a result."""
-        self._keys.update(self.endpoint.secrets(shortest=12) if self.model else ())
-        return sorted(self._keys, key=len, reverse=True)
+        return self._memory.learn_secrets(self.selected_model if self.model else None, self.tools)
 
-    def _replay_file(self) -> Replay | None:
-        if self.replay is None:
-            return None
-        path = self._home / _path(self.replay)
-        if self._replay is None or self._replay.path != path or self._replay.stale:
-            self._replay = Replay(path)
-        return self._replay
+    @property
+    def grants(self) -> Grants:
+        """The tools that a person has always allowed here: `tool in chat.grants`, `chat.grants.revoke(name)`."""
+        return self._memory.grants
+
+    def hide(self, text: str) -> str:
+        """The text, with each key that this chat or its tools were given replaced by [hidden]."""
+        return redact(text, self._secrets())
+
+    # The conversation.
+
+    @property
+    def conversation(self) -> Conversation:
+        """The history by run. Its `sent()` is the messages as the model will get them."""
+        return self._conversation
 
     @property
     def messages(self) -> list[Message]:
-        return list(self._messages)
+        """The whole conversation, even where a shorter one is sent."""
+        return self._conversation.messages
 
     def undo(self) -> None:
-        """Drop the last run from the conversation. Its cost stays counted, and what its tools did stays done."""
+        """Drop the last run, and bring back any that it replaced. Its cost and its tools' effects stay."""
         with self._alone():
-            if not self._messages:
-                raise SettingError("There is no run to undo.")
-            last = self._messages[-1].run
-            self._drop_run()
-            self._messages[:] = [message for message in self._messages if message.run != last]
+            self._conversation.undo()
 
     def reset(self) -> None:
         """Start a new conversation. Settings, tools, usage and calls stay."""
         with self._alone():
-            self._drop_run()
-            self._messages.clear()
+            self._conversation.clear()
 
-    def _drop_run(self) -> None:
-        if self._run and not self._run.reply:
-            self._run.abandon()
-        self._run = None
+    def compact(self) -> None:
+        """Have the model summarise all but the last step, and from now on send that. `messages` keeps everything."""
+        if not self._conversation.runs:
+            raise SettingError("There is no conversation to compact.")
+        with interrupts_held(), self._open(Task(), None, Blocking, transcript=False) as (context, driver):
+            driver.run([session.compact(context, self._conversation)])
 
-    def _aside(self) -> Self:
-        """An empty conversation that shares these settings, and adds to this usage."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _messages=[], _run=None)
+    def fork(self, **changes: Any) -> Self:
+        """A copy of the conversation and the settings, with these changes, that goes its own way.
+
+        Its usage starts at nothing, and Always allow does not pass to it.
+        """
+        other = self._like(changes)
+        other._conversation = self._conversation.fork()
+        pending = other._conversation.stopped.calls if other._conversation.stopped else []
+        ledger = Ledger(self._memory.ledger.runs, calls=list(pending))
+        other._memory = Memory(ledger, windows=self._memory.windows, secrets=set(self._memory.secrets))
         return other
+
+    def side(self) -> Self:
+        """An empty conversation beside this one, with a copy of its settings. Its usage and calls are counted here."""
+        other = self._like({})
+        other._memory, other._busy = self._memory, self._busy
+        return other
+
+    def _like(self, changes: Mapping[str, Any]) -> Self:
+        other = type(self)(**self.changed(**changes).settings)
+        other._transport, other._home = self._transport, self._home
+        return other
+
+    # Saving and loading.
 
     def save(self, path: FilePath) -> None:
         """Write the conversation, usage and calls to a JSON file. It holds no key and no endpoint."""
-        model = self.model if isinstance(self.model, str) and self.base_url is None else None
-        unfinished = bool(self._run and not self._run.reply)
-        if self._run:
-            self._run.sync()  # an approver or a tool may save in the middle of a reply's calls
-        ledger = self._ledger
-        state = saved.Saved(model, self.system, unfinished, self.messages, ledger.usage, ledger.calls, ledger.shares)
-        saved.write(_path(path), state, self._secrets())
+        saved.write(expand(path), self._saved(), self._secrets())
+
+    def dumps(self) -> str:
+        """What `save` would write, as text."""
+        return saved.dumps(self._saved(), self._secrets())
 
     @classmethod
     def load(cls, path: FilePath, model: Any = None, **settings: Any) -> Self:
         """A saved chat. Give its tools, and any key or `base_url`, again. `resume()` asks about pending calls."""
         chat = cls(model, **settings)
-        chat._restore(path)
+        chat.restore(path)
         return chat
 
-    def _restore(self, path: FilePath) -> None:
-        state = saved.read(_path(path))
-        provider, _, name = (state.model or "").partition("/")
+    @classmethod
+    def loads(cls, text: str, model: Any = None, **settings: Any) -> Self:
+        """`load`, from the text that `dumps` gave."""
+        if not isinstance(text, str):
+            raise SettingError(f"loads takes the text that dumps gave, not {type(text).__name__}.")
+        chat = cls(model, **settings)
+        chat._take(saved.loads(text, "The text"))
+        return chat
+
+    def restore(self, path: FilePath) -> None:
+        """Replace this chat's conversation, usage and calls with a saved chat's."""
+        self._take(saved.read(expand(path)))
+
+    def _saved(self) -> saved.Saved:
+        model = self.model if isinstance(self.model, str) and self.base_url is None else None
+        return saving.to_saved(
+            self._conversation, self._memory.ledger, model if _is_portable(model) else None, self.system
+        )
+
+    def _take(self, state: saved.Saved) -> None:
         # A file may not choose where a key that was given here is sent.
         given = self.model or self.base_url or self.api_key or self.headers or self.http_client
         with self._alone():
-            if not given and provider.strip().lower() in PRESETS and name.strip():
+            self._conversation, self._memory.ledger = saving.from_saved(state)
+            if not given and _is_portable(state.model):
                 self.model = state.model
-            self.system = state.system if self.system is None else self.system
-            self._messages, self._ledger = state.messages, state.ledger()
-            self._run = Run.restored(state.messages, self._ledger) if state.unfinished and state.messages else None
-            self._id = _new_id()  # run numbers start again from the file's, and must not meet in the journal
+            if self.system is None:
+                self.system = state.system
+
+    # What was used and called.
 
     @property
     def usage(self) -> pd.DataFrame:
-        """One row for each iteration, with its tokens and cost."""
+        """One row for each request, with its tokens and cost."""
         return self.usage_by(None)
 
-    def usage_by(self, by: str | None, *, all: bool = False) -> pd.DataFrame:
-        """Usage summed by "run" or "model", or estimated by "tool". With `all`, every chat's, from the journal."""
-        from .usage import tables
+    def usage_by(self, by: str | None, *, all: bool = False, since: Since = None) -> pd.DataFrame:
+        """Usage summed by "run", "model", "cell", "notebook" or "day", or estimated by "tool".
 
-        if by == "tool" and all:
-            raise SettingError("The journal holds no tool sizes, so usage by tool is for this chat alone.")
-        if by == "tool":
-            return tables.by_tool(self._ledger)
-        rows = self._journal().usage() if all else []
-        frame = tables.usage_frame([row for _, row in rows] if all else self._ledger.usage)
-        if all:
-            frame["chat"] = tables.column([chat for chat, _ in rows], "string")
-        return frame if by is None else tables.grouped(frame, by)
+        With `all`, every chat's, from the journal. `since` is a span such as "7d" or "12h", or a date.
+        """
+        from .usage.summaries import summarise
 
-    def plot_usage(self, *, all: bool = False) -> Figure:
+        pairs = self._usage(all, since)
+        return summarise([row for _, row in pairs], by, [chat for chat, _ in pairs] if all else None)
+
+    def plot_usage(self, *, all: bool = False, since: Since = None) -> Figure:
         """Tokens by iteration, stacked as cached, fresh and output, with the cost so far."""
         from .usage.plot import plot
 
-        return plot([row for _, row in self._journal().usage()] if all else self._ledger.usage)
+        return plot([row for _, row in self._usage(all, since)])
+
+    def _usage(self, all: bool, since: Since) -> list[tuple[str, Usage]]:
+        from .usage.periods import start_of
+
+        ledger, start = self._memory.ledger, start_of(since)
+        pairs = self._journal().usage() if all else [(ledger.id, row) for row in ledger.usage]
+        return [(chat, row) for chat, row in pairs if start is None or row.started >= start]
 
     @property
     def total(self) -> Total:
         """The sum of `usage`, which says what it leaves out."""
-        return Total.of(self._ledger.usage)
+        return Total.of(self._memory.ledger.usage)
 
     @property
     def calls(self) -> pd.DataFrame:
         """One row for each tool call, with its decision and result."""
-        from .usage.tables import calls_frame
+        from .usage.dataframes import calls_frame
 
-        return calls_frame(self._ledger.calls)
+        return calls_frame(self._memory.ledger.records)
 
     def __repr__(self) -> str:
         try:
-            model = self.endpoint.label
+            model = self.selected_model.label
         except SettingError:
             model = "no usable model" if self.model else "no model"
-        sizes = f"{count(len(self.tools), 'tool')}, {count(len(self._messages), 'message')}"
-        return f"<Chat {model}, {sizes}, {self.total}{', can resume' * bool(self._run and not self._run.reply)}>"
+        parts = [model, count(len(self.tools), "tool"), count(len(self.messages), "message"), str(self.total)]
+        if self._conversation.stopped:
+            parts.append("can resume")
+        return f"<Chat {', '.join(parts)}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("A Chat holds a key, so it cannot be pickled or copied. Use chat.save().")
+        raise TypeError("A Chat holds a key, so it cannot be pickled or copied. Use chat.fork() or chat.save().")
+
+
+def _is_portable(model: str | None) -> bool:
+    """Whether a file may name this model. It may not choose a host, a path or a download."""
+    provider, _, name = (part.strip() for part in (model or "").partition("/"))
+    return model == "local" or bool(provider.lower() in PRESETS and name)

@@ -12,11 +12,14 @@ NbtoolsError
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from .calls import ToolCall
 
 in_magic = ContextVar("nbtools_in_magic", default=False)
 
@@ -34,13 +37,13 @@ class NbtoolsError(Exception):
     """The base of every nbtools error."""
 
     partial: pd.DataFrame | None = None
-    """When the error ended `Chat.map`: its result so far."""
+    """When the error ended `Chat.map`: its result so far. A KeyboardInterrupt that did has it too."""
 
     fatal = False  # any other prompt would fail in the same way
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of our frames, which would only bury the advice.
-        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}", *getattr(self, "__notes__", ())]
 
 
 class ProviderError(NbtoolsError):
@@ -75,7 +78,10 @@ class LimitReached(NbtoolsError):
 
 
 class ApprovalRequired(NbtoolsError):
-    """A call needs a decision that nobody is there to give."""
+    """A call needs a decision that nobody is there to give. Give it later, by `resume(decisions=...)`."""
+
+    calls: Sequence[ToolCall] = ()
+    """The calls that wait, in order."""
 
 
 class Stopped(NbtoolsError):

@@ -1,4 +1,4 @@
-"""What happens in a run. `on_event` and the notebook's transcript both receive these."""
+"""What happens in a run. `on_event` and the notebook's transcript both receive these, and none changes later."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class RunStarted:
+    """A run begins, or is resumed."""
+
     model: str
     earlier_runs: int  # how many runs the conversation already holds
     usage: Sequence[Usage] = ()  # what a resumed run has used so far
@@ -22,16 +24,22 @@ class RunStarted:
 
 @dataclass(slots=True)
 class TextDelta:
+    """More of the answer."""
+
     text: str
 
 
 @dataclass(slots=True)
 class ReasoningDelta:
+    """More of the model's reasoning."""
+
     text: str
 
 
 @dataclass(slots=True)
 class ArgumentsDelta:
+    """More of a call's arguments."""
+
     index: int  # of the call in its reply
     name: str
     text: str
@@ -54,27 +62,37 @@ class Replied:
 
 @dataclass(slots=True)
 class UsageCounted:
+    """A request has ended, well or not."""
+
     usage: Usage
     window: int | None = None  # the model's context window, where it is known better than by the price list
 
 
 @dataclass(slots=True)
 class CallProposed:
+    """The model wants a call, which has not yet been checked."""
+
     call: CallRecord
 
 
 @dataclass(slots=True)
 class CallDecided:
+    """A call was allowed and is about to run, or was turned down."""
+
     call: CallRecord
 
 
 @dataclass(slots=True)
 class CallFinished:
+    """A call has its result."""
+
     call: CallRecord
 
 
 @dataclass(slots=True)
 class Notice:
+    """Something that the person should know."""
+
     text: str
 
 

@@ -8,7 +8,12 @@ from typing import Any, Literal
 
 from ._util.text import digest, parse, shorten
 
+FINAL_ANSWER = "final_answer"  # the tool through which a model gives a typed answer
 IMAGE_TOKENS = 1000  # a middling guess, for estimates alone
+
+
+Weight = tuple[tuple[str, str], int]
+"""Estimated tokens, by tool and part."""
 
 
 def estimate_tokens(text: str) -> int:
@@ -116,8 +121,7 @@ class Message:
         return sum(tokens for _, tokens in self.weights)
 
     @cached_property
-    def weights(self) -> list[tuple[tuple[str, str], int]]:
-        """Estimated tokens, by (tool, part)."""
+    def weights(self) -> list[Weight]:
         if self.role == "tool":
             return [
                 ((call.name, "results"), estimate_tokens(result.text) + sum(i.tokens for i in result.images))
@@ -126,3 +130,13 @@ class Message:
         own = estimate_tokens(self.text + self.reasoning) + sum(image.tokens for image in self.images)
         calls = [((call.name, "arguments"), estimate_tokens(call.arguments)) for call in self.calls]
         return [(("", "text"), own), *calls]
+
+
+@dataclass(frozen=True)
+class Shortening:
+    """How much of a long conversation is not sent as it is. Positions count its messages from 0."""
+
+    stubs_before: int = 0  # large results before this position are replaced by stubs
+    summary_before: int = 0  # and the messages before this one by the summary
+    summary: str = ""
+    runs: tuple[int, ...] = ()  # the numbers of the runs that it was made for

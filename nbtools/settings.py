@@ -10,27 +10,26 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
+from ._util.paths import FilePath
 from ._util.text import Json, dumps, parse
 from .calls import Decision, ToolCall
 from .errors import SettingError, ToolDefinitionError
 from .events import Listener
 from .messages import Result
-from .providers.base import Effort
+from .providers.base import Effort, Model
 from .providers.endpoint import NO_MODEL, Endpoint, destination, resolve
-from .providers.presets import CUSTOM
-from .testing import ScriptedModel
 from .tools.tool import Tool, flatten
-from .usage.prices import Prices, Tariff
+from .usage.prices import Prices
 
 if TYPE_CHECKING:
     import httpx
 
-FilePath = str | os.PathLike[str]
-
 
 @dataclass(eq=False, repr=False)
 class Settings:
-    model: str | ScriptedModel | None = None
+    """See `Chat` for what each one means."""
+
+    model: str | Model | None = None
     _: KW_ONLY
     base_url: str | None = None
     api: str | None = None
@@ -44,6 +43,7 @@ class Settings:
     max_tokens: int | None = None
     reasoning_effort: Effort | None = None
     max_result_chars: int = 20_000
+    context_tokens: int | None = None
     approver: Callable[[ToolCall], Decision] | None = None
     reviewer: Callable[[ToolCall, Result], Decision] | None = None
     on_event: Listener | None = None
@@ -78,22 +78,22 @@ class Settings:
         vars(self).update(changes)
 
     @property
-    def endpoint(self) -> Endpoint:
-        if self.model is None:
-            raise SettingError(NO_MODEL)
-        if isinstance(self.model, ScriptedModel):
-            return Endpoint("scripted", self.model.name, "chat", "http://scripted.invalid", CUSTOM)
-        return resolve(self.model, self.base_url, self.api, self.api_key, self.headers)
+    def settings(self) -> dict[str, Any]:
+        """All of them by name, as `set` takes them."""
+        return {name: getattr(self, name) for name in NAMES}
 
-    def _tariff(self, endpoint: Endpoint) -> Tariff:
-        preset = endpoint.preset
-        if isinstance(self.model, ScriptedModel):
-            return Tariff("scripted", prices=self.prices)
-        if preset.url and not preset.key_env:
-            return Tariff("local", prices=self.prices)
-        return Tariff(
-            "list" if preset.price_list and not endpoint.moved else "estimate", preset.price_list, self.prices
-        )
+    def changed(self, **changes: Any) -> Settings:
+        """A copy of the settings alone, with these changes."""
+        other = Settings(**self.settings)
+        other.set(**changes)
+        return other
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """Where requests go, for a model that is reached by its name over HTTP."""
+        if not isinstance(self.model, str):
+            raise SettingError(NO_MODEL)
+        return resolve(self.model, self.base_url, self.api, self.api_key, self.headers)
 
 
 NAMES = [setting.name for setting in fields(Settings)]
@@ -115,13 +115,13 @@ def _is_json(value: Any) -> bool:
 
 
 _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("model", "a name, or a ScriptedModel", _is(str, ScriptedModel)),
+    ("model", "a name, or a ScriptedModel", _is(str, Model)),
     ("base_url api_key system", "text", _is(str)),
     ("api", '"chat", "messages" or "responses"', lambda value: value in ("chat", "messages", "responses")),
     ("tool_choice", '"auto", "none", "required" or a tool\'s name', lambda v: isinstance(v, str) or _is_json(v)),
     ("reasoning_effort", '"off", "low", "medium" or "high"', lambda value: value in ("off", "low", "medium", "high")),
     ("stream cache trust_replay strict_replay", "True or False", _is(bool)),
-    ("max_iterations max_tokens max_result_chars", "a whole number, 1 or more", _from(1, int)),
+    ("max_iterations max_tokens max_result_chars context_tokens", "a whole number, 1 or more", _from(1, int)),
     ("retries", "a whole number, 0 or more", _from(0, int)),
     ("max_cost", "a number, 0 or more", _from(0, int, float)),
     ("timeout", "a number of seconds", _from(1e-3, int, float)),

@@ -12,7 +12,7 @@ from typing import Any
 from ._util.text import Json, dumps
 from .errors import SettingError, spell
 from .events import ArgumentsDelta, TextDelta
-from .messages import Message, Proposal, estimate_tokens
+from .messages import Message, Proposal
 from .providers.base import Model, Progress, Request
 from .usage.prices import Tariff
 from .usage.rows import Tokens
@@ -83,9 +83,7 @@ class ScriptedModel(Model):
         else:
             parts = self._step(position, request.messages)
         reply = _within(_reply(position, parts), request.token_budget)
-        fixed = dumps(request.setup.tools) + (request.setup.system or "")
-        sent = estimate_tokens(fixed) + sum(message.tokens for message in request.messages)
-        progress.tokens = lambda: Tokens(sent, 0, 0, min(reply.tokens, request.token_budget or reply.tokens), 0)
+        progress.tokens = lambda: Tokens(request.size, 0, 0, min(reply.tokens, request.token_budget or reply.tokens), 0)
         progress.first_token = time.perf_counter()
         progress.text.append(reply.text)
         if progress.listener:

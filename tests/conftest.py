@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from wire import APIS, Server
 
+from nbtools.engine import mapping
 from nbtools.providers.presets import PRESETS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,6 +28,7 @@ def need(present, reason):
 def isolated(tmp_path, monkeypatch):
     """Each test has its own directory, and so its own journal, and none of the user's keys or proxies."""
     monkeypatch.chdir(tmp_path)
+    mapping.unfinished.clear()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     names = [name for preset in PRESETS.values() for name in (preset.key_env, preset.url_env) if name]
     names += [name for name in os.environ if name.lower().endswith("_proxy")]

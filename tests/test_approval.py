@@ -124,7 +124,8 @@ def test_what_a_review_holds_back_is_never_sent_shown_or_stored(server, private,
     try:
         chat.ask("Go")
     except KeyboardInterrupt:
-        chat.resume()
+        chat.save("waiting.json")
+        chat.ask("Never mind")
     chat.save("chat.json")
     stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert SECRET not in str([stored, server.last.raw, chat.calls.values.tolist(), events, capsys.readouterr()])
@@ -184,7 +185,7 @@ def test_always_allow_lasts_until_it_is_revoked_and_never_lifts_deny(server, pay
     typing("a", "n", "")
     chat = server.chat(paying(1), paying(2, 500), "Done", paying(3), tools=[pay])
     chat.ask("Pay")
-    pay.always_allowed = False
+    chat.grants.revoke("pay")
     chat.ask("Again")
     assert list(chat.calls.decided_by) == ["person", "always", "policy", "person"]
 
@@ -250,10 +251,11 @@ def test_an_approvers_edit_into_a_repeat_is_not_edited_again(server, pay, ran):
 
 
 def test_an_always_allowed_call_returns_to_the_person_after_one_before_it_is_rejected(server, pay, ran, typing):
-    pay.always_allowed = True
     typing("n", "", "n", "")
     both = calls(("backup", {}), ("pay", {"to": "Ann", "amount": 1}))
-    reply = server.chat(both, tools=[pay, tool(lambda: 1, name="backup")]).ask("Go")
+    chat = server.chat(both, tools=[pay, tool(lambda: 1, name="backup")])
+    chat.grants.add(pay)
+    reply = chat.ask("Go")
     assert ran == [] and [record.status for record in reply.calls] == ["rejected", "rejected"]
 
 
@@ -264,7 +266,8 @@ def test_the_terminal_shows_a_file_name_that_is_not_valid_text(server, typing, c
 
 
 def test_always_allowed_calls_come_back_together_after_an_invalid_one(server, pay, ran, typing):
-    pay.always_allowed = True
     typing("all")
-    reply = server.chat(paying("many", 1, 2), tools=[pay]).ask("Go")
+    chat = server.chat(paying("many", 1, 2), tools=[pay])
+    chat.grants.add(pay)
+    reply = chat.ask("Go")
     assert [record.decided_by for record in reply.calls] == [None, "person", "person"] and len(ran) == 2

@@ -215,7 +215,7 @@ def test_the_scripted_model_answers_from_real_results_and_is_labelled():
 
 
 def test_with_no_model_or_key_the_error_says_what_to_type():
-    with pytest.raises(SettingError, match=r"%model openai/gpt-4\.1-mini"):
+    with pytest.raises(SettingError, match=r"%model local"):
         Chat().ask("Hi")
     with pytest.raises(SettingError, match="GETAPI_API_KEY"):
         Chat("getapi/gpt-4.1-mini").ask("Hi")

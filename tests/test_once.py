@@ -59,7 +59,7 @@ def test_the_intent_is_on_disk_before_the_tool_starts_and_the_result_after():
 def test_a_repeat_never_runs_by_itself(bank):
     bank.ask()
     chat = bank.chat()
-    chat.tools[0].always_allowed = True
+    chat.grants.add(chat.tools[0])
     with pytest.raises(ApprovalRequired, match="already ran at"):
         chat.ask("Pay")
     assert bank.paid == ["Ann"]

@@ -184,11 +184,11 @@ def test_the_person_is_told_why_a_recorded_approval_does_not_hold(book, monkeypa
     class Person(UI):
         cannot_ask = ""
 
-        def pose(self, question):
+        def show(self, question):
             question.decide(Reject(question.note))
 
     book.run(Approve(), journal="colleague.db")
-    monkeypatch.setattr("nbtools.chat.find_ui", lambda _: Person())
+    monkeypatch.setattr("nbtools.engine.session.find_ui", lambda _: Person())
     assert "was not given on this machine" in book.run().text
 
 

@@ -1,7 +1,8 @@
 """Where Ctrl-C may land during a run.
 
-Between any two lines of our own it could lose a result, a queued cell or a widget. So a run holds it
-back until it next waits, and lets it straight through only to the user's code. A second one always lands.
+Python raises KeyboardInterrupt between any two lines. Between two of ours, it could lose the result of a tool that has
+just acted, or a cell that the kernel has queued. So a run notes the signal, and raises it at the next place where its
+state is whole. The user's own code may block for ever, so there it goes straight through. A second one always does.
 """
 
 import asyncio
@@ -26,12 +27,19 @@ def take_interrupt() -> None:
         raise KeyboardInterrupt
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def _replaceable() -> Any:
     """The current handler, unless it is one that the user's script set."""
     if threading.current_thread() is not threading.main_thread():
         return None
     handler = signal.getsignal(signal.SIGINT)
-    known = handler in (_hold, signal.default_int_handler) or asyncio._get_running_loop()
+    known = handler in (_hold, signal.default_int_handler) or running_loop()
     return handler if known and callable(handler) else None
 
 

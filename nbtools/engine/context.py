@@ -1,85 +1,108 @@
-"""All that one `ask`, `resume` or `map` works with, and one call's way through it."""
+"""All that one `ask`, `resume` or `map` works with."""
 
-from concurrent.futures import Future
-from copy import deepcopy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import cached_property
 
-from .._util.text import Json, canonical, dumps
-from ..calls import CallRecord, Operation, Status, ToolCall, changed
-from ..events import CallFinished, Event
+from ..approval.deciders import Deciders
+from ..approval.grants import Grants
+from ..errors import Stopped
+from ..events import Event, Listener
 from ..messages import Result
+from ..providers.base import Model, Setup
 from ..settings import Settings
 from ..storage.journal import Journal
-from ..storage.replay import RecordedCall, Replay
-from ..tools.invoke import Outcome
+from ..storage.replay import Occurrences, Replay
+from ..tools.results import render
 from ..tools.tool import Tool
-from ..ui.base import UI, Question
+from ..ui.base import UI
+from ..usage.budget import Budget
 from ..usage.ledger import Ledger
-from .drivers import Runner
+from ..usage.prices import Tariff
+from .drivers import Driver
+
+
+@dataclass
+class Memory:
+    """What a chat keeps from run to run, besides its settings and its conversation."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    grants: Grants = field(default_factory=Grants)
+    occurrences: Occurrences = field(default_factory=Occurrences)
+    windows: dict[str, int] = field(default_factory=dict)  # in tokens, by model, as learned from refusals
+    secrets: set[str] = field(default_factory=set)  # of earlier models and tools too, which may still turn up
+
+    def learn_secrets(self, model: Model | None, tools: Iterable[object]) -> list[str]:
+        """All that are known, the longest first, so that hiding one leaves no part of another."""
+        self.secrets.update(model.secrets() if model else (), *(getattr(tool, "secrets", ()) for tool in tools))
+        return sorted(self.secrets, key=len, reverse=True)
 
 
 @dataclass
 class Context:
-    settings: Settings
-    tools: dict[str, Tool]
-    runner: Runner
+    """The rows of a `map` share one."""
+
+    settings: Settings  # as they were at the start
+    memory: Memory
+    model: Model
+    tools: dict[str, Tool]  # those that may run
+    offered: Sequence[Tool]  # those that the model is told of, which may include the one for a typed answer
+    driver: Driver
     ui: UI
-    ledger: Ledger
     journal: Journal
     replay: Replay | None
     secrets: list[str]
 
+    listeners: list[Listener] = field(default_factory=list)
+    concurrency: int = 1
+    not_before: float = 0  # no request is sent before this time, so that a rate limit slows every row
+    halted: bool = False  # a `map` is ending: requests under way may finish, and nothing new may start
+    told_live: bool = False
+
+    @cached_property
+    def setup(self) -> Setup:
+        settings = self.settings
+        instructions = dict.fromkeys([settings.system, *(tool.instructions for tool in self.offered)])
+        return Setup(
+            tools=[tool.definition for tool in self.offered],
+            system="\n\n".join(filter(None, instructions)) or None,
+            max_tokens=settings.max_tokens,
+            reasoning_effort=settings.reasoning_effort,
+            params=settings.params or {},
+            stream=settings.stream,
+            cache=settings.cache,
+            timeout=settings.timeout,
+        )
+
+    @cached_property
+    def tariff(self) -> Tariff:
+        return replace(self.model.tariff, prices=self.settings.prices)
+
+    @cached_property
+    def budget(self) -> Budget | None:
+        limit = self.settings.max_cost
+        return None if limit is None else Budget(limit, self.tariff, self.model.name, self.concurrency)
+
+    @cached_property
+    def deciders(self) -> Deciders:
+        return Deciders(self.settings, self.ui, self.driver)
+
+    @property
+    def window(self) -> int | None:
+        """The model's context window in tokens, where it is known without the price list."""
+        known = (self.settings.context_tokens or self.model.window, self.memory.windows.get(self.model.label))
+        return min(filter(None, known), default=None)
+
     def emit(self, event: Event) -> None:
         self.ui.handle(event)
-        if self.settings.on_event:
-            self.settings.on_event(event)
+        for listener in self.listeners:
+            listener(event)
 
-    def settle(self, record: CallRecord, status: Status, sent: Result) -> None:
-        """Give a call that did not run its one result."""
-        record.status, record.sent, record.result = status, sent, sent.text
-        self.emit(CallFinished(record))
+    def render(self, value: object) -> Result:
+        return render(value, self.settings.max_result_chars, self.secrets)
 
-
-@dataclass(eq=False)
-class Step:
-    """A call that passed its schema."""
-
-    index: int
-    record: CallRecord
-    tool: Tool
-    arguments: Json
-    values: Json  # the same, as the Python values that the function gets
-    recorded: RecordedCall | None = None  # what the replay file says became of it
-    question: Question | None = None
-    review: Literal["none", "approved", "replaced", "withheld"] = "none"
-    failed: bool = False
-    operation: Operation | None = None
-    future: Future[Outcome] | None = field(default=None, repr=False)
-
-    @property
-    def overlaps(self) -> bool:
-        """A `once` tool runs alone and here: its intent is written just before, and no engine may retry it."""
-        return self.tool.parallel and not self.tool.once
-
-    @property
-    def edited(self) -> bool:
-        return canonical(self.arguments) != canonical(self.record.proposed)
-
-    def call(self, **more: Any) -> ToolCall:
-        """A copy for the user's code, which cannot change what runs by changing it."""
-        return ToolCall(self.record.id, self.record.name, deepcopy(self.arguments), **more)
-
-    def noted(self, result: Result, *notes: str) -> Result:
-        """The result, led by what the model must know to read it rightly."""
-        if self.edited:
-            notes = (self._edit(), *notes)
-        lead = "".join(f"[Note: {note}]\n" for note in notes)
-        return replace(result, text=lead + result.text) if lead else result
-
-    def _edit(self) -> str:
-        if len(whole := dumps(self.arguments)) <= 1000:
-            return f"a person changed the arguments to {whole}"
-        names = changed(self.record.proposed or {}, self.arguments)  # the rest would be paid for again and again
-        edits = (f"{n} to {dumps(self.arguments[n])}" if n in self.arguments else f"{n} to be left out" for n in names)
-        return f"a person changed the arguments, and only these: {', '.join(edits)}"
+    def checkpoint(self) -> None:
+        """A place where the run can stop whole, before it starts something new."""
+        self.driver.take_interrupt()
+        if self.halted:
+            raise Stopped("The map was stopped.")

@@ -1,8 +1,9 @@
-"""How one loop serves both `ask` and `ask_async`.
+"""How one loop serves `ask`, `ask_async` and `map`.
 
-The loop is a coroutine that waits in one way only: `await runner.pause()`, which comes back when
-a thread rings or a tick has passed. `Blocking` steps that coroutine by hand, with no event loop,
-so tools stay on the caller's thread. `Awaiting` leaves it to asyncio.
+The loop is a coroutine that waits in one way only: `await driver.until(ready)`. `Awaiting` leaves that to asyncio.
+`Blocking` steps the coroutine by hand, with no event loop. A kernel's own loop is already running and cannot be
+entered again safely, and a loop on another thread would take tools away from the caller's thread, where a connection
+made in a cell belongs.
 """
 
 import asyncio
@@ -10,80 +11,75 @@ import threading
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
-from concurrent.futures import Future
 from contextlib import suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from .._util.interrupts import interruptible, take_interrupt
+from .._util.interrupts import interruptible, running_loop, take_interrupt
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
+Ready = Callable[[], object]
 TICK = 0.05
 
 Poll = Callable[[float], bool]
-"""Lets a front end take clicks. It may block for up to the seconds given, and says whether it did."""
+"""Lets a UI take clicks. It may block for up to the seconds given, and says whether it did."""
 
 
-class Runner(ABC):
+class Driver(ABC):
+    """Runs the loop's coroutine, and lets the UI take clicks while it waits."""
+
     def __init__(self, poll: Poll) -> None:
         self._poll = poll
+        self.on_interrupt: Callable[[KeyboardInterrupt], None] | None = None  # takes one in place of the loop
 
     @abstractmethod
     def wake(self, *_: object) -> None:
-        """End the current pause. Any thread may call this."""
+        """Have what is waited for looked at now, and not at the next tick. Any thread may call this."""
 
     @abstractmethod
-    async def pause(self) -> None: ...
+    async def until(self, ready: Ready) -> None: ...
 
     @abstractmethod
     async def resolve(self, awaitable: Awaitable[T]) -> T:
         """Wait for the user's own async code."""
 
-    async def until(self, ready: Callable[[], object]) -> None:
-        while not ready():
-            await self.pause()
-
-    def spawn(self, work: Callable[[], T]) -> Future[T]:
-        """Start blocking work on a thread that never holds up the interpreter's exit."""
-        future: Future[T] = Future()
-
-        def target() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-            self.wake()
-
-        threading.Thread(target=target, name="nbtools", daemon=True).start()
-        return future
+    def take_interrupt(self) -> None:
+        try:
+            take_interrupt()
+        except KeyboardInterrupt as interrupt:
+            if self.on_interrupt is None:
+                raise
+            self.on_interrupt(interrupt)
 
 
 @types.coroutine
-def _suspend() -> Generator[None, None, None]:
-    yield
+def _suspend(ready: Ready) -> Generator[Ready, None, None]:
+    yield ready
 
 
 _threads = threading.local()
 
 
-class Blocking(Runner):
+class Blocking(Driver):
+    """Holds the caller's thread until the jobs are done."""
+
     def __init__(self, poll: Poll) -> None:
         super().__init__(poll)
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._wakes: SimpleQueue[None] = SimpleQueue()
 
     def wake(self, *_: object) -> None:
-        if self._bell.empty():
-            self._bell.put(None)
+        if self._wakes.empty():
+            self._wakes.put(None)
 
-    async def pause(self) -> None:
-        await _suspend()
-        take_interrupt()
+    async def until(self, ready: Ready) -> None:
+        if not ready():
+            await _suspend(ready)
 
     async def resolve(self, awaitable: Awaitable[T]) -> T:
         # The caller's own loop, since the tool may use clients and tasks that belong to it.
-        if loop := asyncio._get_running_loop():
+        if loop := running_loop():
             import nest_asyncio2
 
             nest_asyncio2.apply(loop)
@@ -100,48 +96,62 @@ class Blocking(Runner):
     def run(self, jobs: Iterable[Job[T]], width: int = 1) -> list[T]:
         """Run the jobs, `width` of them at a time, and return their values as they ended."""
         waiting, values = iter(jobs), []
-        active: list[Job[T]] = []
+        active: dict[Job[T], Ready | None] = {}  # each with what it waits for
         try:
-            while active := active + list(islice(waiting, width - len(active))):
-                for job in tuple(active):
+            while active := active | dict.fromkeys(islice(waiting, width - len(active))):
+                for job, ready in list(active.items()):
+                    if ready and not ready():
+                        continue
                     try:
-                        job.send(None)
+                        active[job] = job.send(None)
                     except StopIteration as end:
-                        active.remove(job)
+                        del active[job]
                         values.append(end.value)
-                        self.wake()
-                if not self._poll(TICK if self._bell.empty() else 0):
-                    with suppress(Empty):
-                        self._bell.get(timeout=TICK)
-        finally:
-            for job in active:
+                    self.wake()  # what one job did may be what another waits for
+                self._rest()
+        except BaseException as error:
+            for job in active:  # each learns why it ends, and tidies up
+                with suppress(BaseException):
+                    job.throw(error)
                 job.close()
+            raise
         return values
 
+    def _rest(self) -> None:
+        if not self._poll(TICK if self._wakes.empty() else 0):
+            with suppress(Empty):
+                self._wakes.get(timeout=TICK)
+        elif not self._wakes.empty():
+            self._wakes.get()
+        self.take_interrupt()
 
-class Awaiting(Runner):
+
+class Awaiting(Driver):
+    """Leaves the event loop free while it waits."""
+
     def __init__(self, poll: Poll) -> None:
         super().__init__(poll)
         self._loop = asyncio.get_running_loop()
-        self._bell = asyncio.Event()
-        self._rung = False
+        self._event = asyncio.Event()
+        self._woken = False
 
     def wake(self, *_: object) -> None:
-        if not self._rung:
-            self._rung = True
+        if not self._woken:
+            self._woken = True
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                self._loop.call_soon_threadsafe(self._bell.set)
+                self._loop.call_soon_threadsafe(self._event.set)
 
-    async def pause(self) -> None:
-        # The timer also wakes the loop for ipykernel's interrupt handler. Clicks and threads wake, so it can be slow.
-        timer = self._loop.call_later(2 * TICK, self._bell.set)
-        try:
-            await self._bell.wait()
-        finally:
-            timer.cancel()
-        self._bell.clear()
-        self._rung = False
-        self._poll(0)
+    async def until(self, ready: Ready) -> None:
+        while not ready():
+            # The timer also wakes the loop for ipykernel's interrupt handler.
+            timer = self._loop.call_later(2 * TICK, self._event.set)
+            try:
+                await self._event.wait()
+            finally:
+                timer.cancel()
+            self._event.clear()
+            self._woken = False
+            self._poll(0)
 
     async def resolve(self, awaitable: Awaitable[T]) -> T:
         task = asyncio.ensure_future(awaitable)

@@ -1,143 +1,172 @@
-"""Runs calls that the gate allowed, and turns their outcomes into results."""
+"""Runs the calls that the gate allowed, and has their results reviewed."""
 
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Self
 
-from ..calls import Approve, Reject
+from .._util.text import redact
+from ..calls import Approve, Reject, ToolCall
 from ..events import CallDecided, CallFinished
 from ..messages import Result
 from ..tools.invoke import Outcome, finish, invoke
 from ..tools.outcomes import result_of
-from ..tools.results import render
-from .approval import Gate
-from .context import Step
+from .call_state import UNREVIEWED, CallState, withheld
+from .clearance import Clearance
+from .context import Context
+from .run import Run
 
 MAX_THREADS = 32
-INTERRUPTED = Result("Interrupted: the tool was stopped while it ran, and may have partly acted.", is_error=True)
-UNREVIEWED = Result("Withheld: the tool ran, but its result was not released.")
 
 
 class Execution:
-    def __init__(self, gate: Gate) -> None:
-        self.gate, self.context = gate, gate.context
+    """For the calls of one reply. When it ends, no call is left running."""
 
-    async def alone(self, step: Step) -> None:
+    def __init__(self, context: Context, run: Run, clearance: Clearance) -> None:
+        self._context, self._run = context, run
+        self._questions, self._recording = clearance.questions, clearance.recording
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stopped = [call for call in self._run.latest if call.status == "running"]
+        for call in stopped:
+            call.interrupt()
+        for call in stopped:
+            self._context.emit(CallFinished(call.record))
+
+    @staticmethod
+    def may_overlap(call: CallState) -> bool:
+        """A `once` tool runs alone and here: its intent is written just before, and no engine may retry it."""
+        return call.tool.parallel and not call.tool.once
+
+    async def alone(self, call: CallState) -> None:
         """On the caller's thread, so that the tool can use a connection made in a cell."""
-        self._start(step)
-        call = step.call(operation_id=step.operation and step.operation.id)
-        outcome = invoke(step.tool.bind(step.values), call, step.tool.review)
-        if inspect.isawaitable(outcome.value):
-            await self.context.runner.resolve(finish(outcome, call))
-        await self._deliver(step, outcome)
+        self._start(call)
+        await self._deliver(call, self._invocation(call)())
 
-    async def together(self, steps: Sequence[Step]) -> None:
-        runner, executor = self.context.runner, self.context.settings.executor
+    async def together(self, calls: Sequence[CallState]) -> None:
+        driver, executor = self._context.driver, self._context.settings.executor
         pool = executor or ThreadPoolExecutor(MAX_THREADS, "nbtools-tool")
+        futures: dict[CallState, Future[Outcome]] = {}
         try:
-            for step in steps:
-                self._start(step)
-                step.future = self._submit(step, pool)
-                step.future.add_done_callback(runner.wake)
-            if any(inspect.iscoroutinefunction(step.tool.function) for step in steps):
-                await runner.resolve(_finish_all(steps))
-            for step in steps:
-                assert step.future
-                await runner.until(step.future.done)
-                if inspect.isawaitable((outcome := _outcome(step.future)).value):
-                    await runner.resolve(finish(outcome, step.call()))
-                await self._deliver(step, outcome)
+            for call in calls:
+                self._start(call)
+                futures[call] = self._submit(call, pool)
+                futures[call].add_done_callback(driver.wake)
+            if waiting := [call for call in calls if inspect.iscoroutinefunction(call.tool.function)]:
+                await driver.resolve(_finish_all([(futures[call], call.as_call()) for call in waiting]))
+            for call, future in futures.items():
+                await driver.until(future.done)
+                await self._deliver(call, _outcome(future))
         finally:
-            for step in steps:
-                self._salvage(step)
+            for call, future in futures.items():
+                self._salvage(call, future)
             if not executor:
                 pool.shutdown(wait=False)
 
-    def _submit(self, step: Step, pool: Executor) -> Future[Outcome]:
-        function, call = step.tool.bind(step.values), step.call()
+    async def finish_reviews(self) -> None:
+        """Those that were waiting when the run stopped."""
+        for call in self._run.latest:
+            if call.unreviewed:
+                await self._conclude(call)
+
+    def _start(self, call: CallState) -> None:
+        self._questions.started(call)
+        self._context.emit(CallDecided(call.record))
+        call.start()
+
+    def _invocation(self, call: CallState) -> Callable[[], Outcome]:
+        listener = partial(self._context.ui.output, call.record)
+        function = call.tool.bind(call.values)
+        return partial(invoke, function, _as_running(call), call.tool.review, listener, self._context.secrets)
+
+    def _submit(self, call: CallState, pool: Executor) -> Future[Outcome]:
         try:
             if isinstance(pool, ThreadPoolExecutor):
-                return pool.submit(contextvars.copy_context().run, invoke, function, call, step.tool.review)
+                return pool.submit(contextvars.copy_context().run, self._invocation(call))
             from ..tools.remote import submit
 
-            return submit(pool, function, call)
+            return submit(pool, call.tool.bind(call.values), call.as_call())
         except Exception as error:  # it cannot be pickled, or the executor is shut
             failed: Future[Outcome] = Future()
             failed.set_exception(error)
             return failed
 
-    def _salvage(self, step: Step) -> None:
-        """After an interrupt: keep a result that is already in, and put back a call that had not begun."""
-        if step.record.status != "running" or step.future is None:
+    def _salvage(self, call: CallState, future: Future[Outcome]) -> None:
+        """After a stop: keep an outcome that is already in, and put back a call that had not begun."""
+        if call.status != "running":
             return
-        own_threads = self.context.settings.executor is None  # elsewhere, a cancelled job may still have begun
-        if step.future.cancel() and own_threads:
-            step.record.status, step.record.sent = "pending", None
-        elif step.future.done() and not step.future.cancelled() and not step.tool.review:
-            outcome = _outcome(step.future)
-            if not inspect.isawaitable(outcome.value):
-                self._keep(
-                    step, outcome, result_of(outcome, self.context.settings.max_result_chars, self.context.secrets)
-                )
+        own_threads = self._context.settings.executor is None  # elsewhere, a cancelled job may still have begun
+        if future.cancel() and own_threads:
+            call.put_back()
+        elif future.done() and not future.cancelled() and not inspect.isawaitable((outcome := _outcome(future)).value):
+            self._take(call, outcome)
+            if not call.unreviewed:
+                self._recording.write(call)
 
-    def _start(self, step: Step) -> None:
-        self.context.emit(CallDecided(step.record))
-        step.record.sent, step.record.status = (step.noted(INTERRUPTED), "running")  # true until the tool returns
+    async def _deliver(self, call: CallState, outcome: Outcome) -> None:
+        if inspect.isawaitable(outcome.value):
+            await self._context.driver.resolve(finish(outcome, _as_running(call)))
+        self._take(call, outcome)
+        await self._conclude(call)
 
-    async def _deliver(self, step: Step, outcome: Outcome) -> None:
-        succeeded = not outcome.error
-        result = result_of(outcome, self.context.settings.max_result_chars, self.context.secrets)
-        step.record.duration_s = outcome.duration_s
-        reviewed = False
-        if step.tool.review:
-            self._store(step, succeeded, UNREVIEWED)
-            step.record.status, step.record.sent = "withheld", step.noted(UNREVIEWED)
-            result, reviewed = await self._review(step, outcome, result)
+    def _take(self, call: CallState, outcome: Outcome) -> None:
+        returned = not outcome.error
+        result = result_of(outcome, self._context.settings.max_result_chars, self._context.secrets)
+        if not returned:  # nobody knows how far it got, so the journal keeps no result
+            call.operation = None
+        if call.tool.review:
+            call.hold(outcome, result)
         else:
-            self._keep(step, outcome, result)
-        step.failed = not succeeded
-        self._store(step, succeeded, result)
-        self.gate.recording.write(step, reviewed)
-        self.context.emit(CallFinished(step.record))
+            call.finish(outcome, result)
+        self._journal(call, UNREVIEWED if call.tool.review else result)
 
-    def _store(self, step: Step, succeeded: bool, result: Result) -> None:
-        if step.operation and succeeded:  # after an exception, nobody knows how far it got
-            self.context.journal.finish(step.operation, result)
+    async def _conclude(self, call: CallState) -> None:
+        released_here = bool(call.unreviewed) and await self._review(call)
+        self._recording.write(call, released_here)
+        self._context.emit(CallFinished(call.record))
+        await self._questions.after(call)
 
-    def _keep(self, step: Step, outcome: Outcome, result: Result) -> None:
-        record = step.record
-        record.result, record.duration_s = result.text if outcome.error else outcome.value, outcome.duration_s
-        record.printed, record.traceback = outcome.printed, outcome.traceback
-        record.sent, record.status = step.noted(result), "error" if result.is_error else "ok"
+    def _journal(self, call: CallState, result: Result) -> None:
+        if call.operation:
+            self._context.journal.finish(call.operation, result)
 
-    async def _review(self, step: Step, outcome: Outcome, result: Result) -> tuple[Result, bool]:
-        """What may leave, and whether it was released here and now. Nothing else of the outcome is kept."""
-        record, recorded = step.record, self.gate.recording.review(step)
-        if recorded and (recorded.review == "replaced" or recorded.review == "withheld"):
-            step.review = record.status = recorded.review
-            record.sent, record.result = recorded.result, recorded.result.text
-            return recorded.result, False
-        known = bool(recorded and recorded.result == step.noted(result))
-        shown = outcome.printed + outcome.traceback
-        decision = Approve() if known else await self.gate.asker.review(step, result, shown)
+    async def _review(self, call: CallState) -> bool:
+        """Says whether someone released the result here and now."""
+        assert call.unreviewed
+        context, result = self._context, call.unreviewed[1]
+        recorded = self._recording.find(call)
+        entry = recorded.entry if recorded and recorded.has_review(call.arguments) else None
+        if entry and entry.review == "withheld":
+            call.withhold(entry.result)
+            return False
+        if entry and entry.review == "replaced":
+            call.substitute(entry.result.text, entry.result)
+            return False
+        released_before = bool(entry and entry.result == call.noted(result))
+        decision = Approve() if released_before else await self._questions.review(call)
         if isinstance(decision, Approve):
-            step.review = "approved"
-            self._keep(step, outcome, result)
-            return result, not known
-        if isinstance(decision, Reject):
-            reason = f" Reason: {decision.reason}" if decision.reason else ""
-            result = Result(f"Withheld: the tool ran, but a person did not release its result.{reason}")
-            record.result = result.text
+            call.release()
+        elif isinstance(decision, Reject):
+            result = withheld(redact(decision.reason, context.secrets))
+            call.withhold(call.noted(result))
         else:
-            result = render(decision.result, self.context.settings.max_result_chars)
+            result = context.render(decision.result)
             result = replace(result, text=f"[Note: a person edited this result]\n{result.text}")
-            record.result, record.status = decision.result, "replaced"
-        step.review, record.sent = "withheld" if isinstance(decision, Reject) else "replaced", step.noted(result)
-        return result, False
+            call.substitute(decision.result, call.noted(result))
+        self._journal(call, result)
+        return isinstance(decision, Approve) and not released_before
+
+
+def _as_running(call: CallState) -> ToolCall:
+    return call.as_call(operation_id=call.operation and call.operation.id)
 
 
 def _outcome(future: Future[Outcome]) -> Outcome:
@@ -148,12 +177,11 @@ def _outcome(future: Future[Outcome]) -> Outcome:
         return outcome
 
 
-async def _finish_all(steps: Sequence[Step]) -> None:
+async def _finish_all(started: Sequence[tuple[Future[Outcome], ToolCall]]) -> None:
     """Async tools overlap on the caller's event loop."""
 
-    async def one(step: Step) -> None:
-        assert step.future
+    async def one(future: Future[Outcome], call: ToolCall) -> None:
         with suppress(Exception):  # reported with the call
-            await finish(await asyncio.wrap_future(step.future), step.call())
+            await finish(await asyncio.wrap_future(future), call)
 
-    await asyncio.gather(*(one(step) for step in steps if inspect.iscoroutinefunction(step.tool.function)))
+    await asyncio.gather(*(one(*pair) for pair in started))

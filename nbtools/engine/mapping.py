@@ -1,154 +1,207 @@
-"""`Chat.map`: a conversation for each row of a DataFrame, all on the caller's thread but for their requests."""
+"""`Chat.map`: a conversation for each row of a table, all on the caller's thread but for their requests."""
 
-import sys
-from collections.abc import Callable, Iterator
-from functools import partial
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
-from .._util.template import Template
-from .._util.text import count, shorten, visible
-from ..errors import ApprovalRequired, LimitReached, NbtoolsError, SettingError, Stopped, StorageError
+from .._util.text import count, digest
+from ..errors import ApprovalRequired, NbtoolsError, ProviderError, SettingError, Stopped, StorageError
 from ..events import Notice
-from ..messages import Result
-from ..tools.results import fields_of, render
+from ..storage.replay import Occurrence
+from ..usage import cell_names
 from ..usage.rows import Total
-from ..usage.tables import column
 from .answers import Output
 from .context import Context
+from .conversation import Conversation
 from .drivers import Blocking
-from .loop import converse
-from .requester import Requester
-from .run import Run
-
-_DTYPES = {str: "string", int: "Int64", float: "Float64", bool: "boolean"}
-
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    monitor_interval = 0  # tqdm's watchdog thread would outlive the job
-
-
-class Job:
-    def __init__(self, frame: pd.DataFrame, prompt: str, output: Any, concurrency: int) -> None:
-        if not isinstance(frame, pd.DataFrame):
-            raise SettingError("map takes a DataFrame. For a Series, use series.to_frame().")
-        if not isinstance(prompt, str):
-            raise SettingError("The prompt must be text, with {{column}} where a row's value goes.")
-        if not isinstance(concurrency, int) or not 1 <= concurrency <= 256:
-            raise SettingError("concurrency must be a whole number from 1 to 256.")
-        self._index, self._width, self._template = frame.index, concurrency, Template(prompt)
-        if not self._template.names:
-            raise SettingError("The prompt names no column, so each row would get the same one. Add {{column}}.")
-        self._cells = {name: _cells(frame, name) for name in self._template.names}
-        self.output = None if output is None else Output(output)
-        self._fields = self.output.fields if self.output else []
-        if clash := {"cost", "error"} & set(self._fields):
-            raise SettingError(f"The result has its own {min(clash)} column. Rename that field of the output.")
-        self._answers: list[Any] = [None] * len(frame)
-        self._totals: list[Total | None] = [None] * len(frame)
-        self._errors: list[str | None] = [""] * len(frame)  # empty until the row has ended
-        self._total, self._failed, self._started, self._paid = Total(), 0, 0, False
-        self._stop: BaseException | None = None
-
-    def run(self, context: Context, requester: Requester, runner: Blocking) -> pd.DataFrame:
-        with _Bar(
-            total=len(self._index), unit="row", mininterval=0.25, miniters=1, file=context.ui.progress_file
-        ) as bar:
-            try:
-                row = partial(self._row, context, requester, bar)
-                if context.settings.max_cost is not None:  # until one row is paid for, no cost can be foreseen
-                    runner.run(map(row, self._positions(lambda: self._paid)))
-                runner.run(map(row, self._positions(lambda: False)), self._width)
-            except (Exception, KeyboardInterrupt) as error:
-                self._stop = error
-        result = self._frame()
-        if self._stop and not isinstance(self._stop, KeyboardInterrupt | Stopped | LimitReached):
-            self._stop.partial = result  # type: ignore[attr-defined]
-            raise self._stop
-        if unanswered := int(result["error"].notna().sum()):
-            why = f"{_words(self._stop)}. " if self._stop else ""
-            context.emit(Notice(f"{why}No answer for {count(unanswered, 'row')}: see the error column."))
-        return result
-
-    def _positions(self, enough: Callable[[], bool]) -> Iterator[int]:
-        while self._started < len(self._index) and not (self._stop or enough()):
-            self._started += 1
-            yield self._started - 1
-
-    async def _row(self, context: Context, requester: Requester, bar: _Bar, position: int) -> None:
-        label = f"Row {visible(shorten(str(self._index[position]), 80))}."
-        run = Run(context.ledger.new_run(), [], context.settings.tool_choice, output=self.output, label=label)
-        try:
-            try:
-                run.begin(*self._template.fill(lambda name: self._value(name, position)))
-            except SettingError as error:
-                raise NbtoolsError(error) from None
-            reply = await converse(context, requester, run)
-            whole = reply.finish_reason == "stop"
-            self._answers[position] = reply.value if self.output else reply.text
-            self._errors[position] = None if whole else f"The answer ended by {reply.finish_reason}."
-        except NbtoolsError as error:
-            self._errors[position] = _words(error)
-            if isinstance(error, _END_THE_JOB) or error.fatal:
-                self._stop = self._stop or error
-            if isinstance(error, Stopped):
-                raise
-        finally:
-            run.abandon()
-            self._totals[position] = Total.of(run.usage)
-            for row in run.usage:
-                self._total.add(row)
-                self._paid |= row.tariff.basis != "replayed"
-        self._failed += self._errors[position] is not None
-        failures = f", {self._failed:,} failed" if self._failed else ""
-        bar.set_postfix_str(self._total.money + failures, refresh=False)
-        bar.update()
-
-    def _value(self, name: str, position: int) -> Result:
-        value = self._cells[name][position]
-        if pd.isna(value) is True:
-            raise SettingError(f"The value of {name!r} is missing.")
-        return render(value, sys.maxsize)
-
-    def _frame(self) -> pd.DataFrame:
-        columns = {"answer": self._answers}
-        if self._fields:
-            parts = [answer if isinstance(answer, dict) else _attributes(answer) for answer in self._answers]
-            columns = {name: [part.get(name) for part in parts] for name in self._fields}
-        result = pd.DataFrame({name: _typed(values) for name, values in columns.items()})
-        result["cost"] = column([total.cost if total else 0.0 for total in self._totals], "Float64")
-        unfinished = f"Not finished. {_words(self._stop)}"
-        result["error"] = column([unfinished if error == "" else error for error in self._errors], "string")
-        return result.set_axis(self._index)
-
+from .layers import layered
+from .loop import ask_model, converse
+from .map_progress import MapProgress
+from .map_table import Prompts, Row, result_frame
+from .requests import check_tool_choice
+from .run import Origin, Run, Task
+from .session import new_run, number
+from .validation import valid_calls
 
 _END_THE_JOB = (ApprovalRequired, Stopped, SettingError, StorageError)  # any other row would meet them too
 
-
-def _cells(frame: pd.DataFrame, name: str) -> Any:
-    labels = [str(label) for label in frame.columns]
-    found = [i for i, label in enumerate(labels) if label == name]
-    found = found or [i for i, label in enumerate(labels) if label.strip() == name]
-    if len(found) != 1:
-        problem = "names more than one column" if found else "is not a column"
-        raise SettingError(f"{name!r} {problem}. The columns are: {shorten(', '.join(labels), 300)}.")
-    return frame.iloc[:, found[0]].array
+unfinished: dict[str, list[Row]] = {}
+"""The rows of each job that did not finish, for any chat in this process that runs the same job again."""
 
 
-def _attributes(answer: Any) -> dict[str, Any]:
-    return {name: getattr(answer, name) for name in fields_of(answer) or ()}
+class Job:
+    """One call of `map`. Making it checks the arguments, before anything is paid for."""
+
+    def __init__(self, table: Any, prompt: str, output: Any, concurrency: int, dry_run: bool) -> None:
+        self._prompts = Prompts(table, prompt)
+        if not isinstance(concurrency, int) or not 1 <= concurrency <= 256:
+            raise SettingError("concurrency must be a whole number from 1 to 256.")
+        self._concurrency, self._dry_run = concurrency, dry_run
+        self.output = None if output is None else Output(output)
+        self._fields = self.output.fields if self.output else []
+        if clash := {"cost", "error", *(["calls"] if dry_run else [])} & set(self._fields):
+            raise SettingError(f"The result has its own {min(clash)} column. Rename that field of the output.")
+        self._stop: BaseException | None = None
+        self._interrupted = False
+
+    def run(self, context: Context, driver: Blocking, origin: Origin) -> pd.DataFrame:
+        self._context, self._origin = context, origin
+        check_tool_choice(context, Run(Task(), origin, []))
+        cell_names.remember(origin.notebook, origin.cell, self._prompts.text)
+        earlier = unfinished.pop(self._key(), []) if unfinished else []
+        self._rows = earlier or [Row() for _ in self._prompts.index]
+        self._occurrences = self._prompts.occurrences() if context.replay else None
+        context.concurrency = self._concurrency
+        driver.on_interrupt = self._interrupt
+        try:
+            with context.ui:
+                self._run_rows(driver)
+                return self._finish()
+        finally:
+            if self._done < len(self._rows):
+                unfinished[self._key()] = self._rows
+
+    def _key(self) -> str:
+        """All that shapes the answers. Limits, keys and the number of rows at once may change between tries."""
+        context, setup = self._context, self._context.setup
+        asked = (setup.tools, setup.system, setup.max_tokens, setup.reasoning_effort, setup.params)
+        rows = (self._prompts.text, self._prompts.fingerprints())
+        return digest(context.model.label, asked, context.settings.tool_choice, self._dry_run, rows)
+
+    @property
+    def _done(self) -> int:
+        return sum(row.done for row in self._rows)
+
+    def _run_rows(self, driver: Blocking) -> None:
+        context = self._context
+        if done := self._done:
+            context.emit(Notice(f"Going on from the last try, which did {done:,} of {count(len(self._rows), 'row')}."))
+        self._progress = MapProgress(len(self._rows), done, context.ui.progress_file)
+        context.listeners.append(self._progress.handle)
+        try:
+            driver.run((self._row(position) for position in self._positions()), self._concurrency)
+        except (Exception, KeyboardInterrupt) as error:
+            self._stop = error
+        finally:
+            if failures := self._progress.close():
+                context.emit(Notice(failures))
+
+    def _positions(self) -> Iterator[int]:
+        for position, row in enumerate(self._rows):
+            if self._stop:
+                return
+            if not row.done:
+                yield position
+
+    def _halt(self, reason: BaseException) -> None:
+        """Requests under way are paid for already, so they may end. Nothing new starts."""
+        self._stop = self._stop or reason
+        self._context.halted = True
+
+    def _interrupt(self, interrupt: KeyboardInterrupt) -> None:
+        if self._interrupted:
+            raise interrupt
+        self._interrupted = True
+        self._halt(interrupt)
+        self._progress.say("ending the requests under way; interrupt again to drop them", math.inf)
+
+    def _finish(self) -> pd.DataFrame:
+        why = f"Not finished. {_in_words(self._stop)}" if self._stop else ""
+        result = result_frame(self._rows, self._prompts.index, self._fields, self._dry_run, why)
+        left = len(self._rows) - self._done
+        go_on = f"Run the same map again, in this kernel, to do only the other {left:,}."
+        if self._stop:
+            self._stop.partial = result  # type: ignore[attr-defined]
+            if isinstance(self._stop, NbtoolsError) and not isinstance(self._stop, ProviderError):
+                self._stop.args = (f"{_first_line(self._stop)}.",)
+            self._stop.add_note(
+                f"{self._done:,} of {count(len(self._rows), 'row')} are done. {go_on} "
+                "The rows so far are in this error's .partial (in a notebook, sys.last_value.partial)."
+            )
+            raise self._stop
+        if unanswered := int(result["error"].notna().sum()):
+            again = f" Run the same map again to retry only the {left:,} that the provider failed." if left else ""
+            self._context.emit(Notice(f"No answer for {count(unanswered, 'row')}: see the error column.{again}"))
+        return result
+
+    async def _row(self, position: int) -> None:
+        row = self._rows[position]
+        try:
+            run = self._begin(position)
+        except SettingError as error:
+            row.done, row.error = True, _first_line(error)
+            self._progress.row_ended(failed=True)
+            return
+        row.error = None
+        try:
+            await (self._propose if self._dry_run else self._answer)(row, Conversation([run], run), run)
+            row.done = True
+        except KeyboardInterrupt as interrupt:  # in a tool or an approver
+            self._interrupt(interrupt)
+        except NbtoolsError as error:
+            self._fail(row, error)
+        finally:
+            self._end(row, run)
+        if row.done or row.error:
+            self._progress.row_ended(failed=row.error is not None)
+
+    def _begin(self, position: int) -> Run:
+        context, stopped = self._context, self._rows[position].stopped
+        origin = replace(self._origin, row=str(self._prompts.index[position]))
+        if stopped:
+            run = stopped.fork(context.memory.ledger.new_run())
+            run.origin, run.output, run.usage = origin, self.output, []
+            context.memory.ledger.calls += run.pending
+            return run
+        run = new_run(*self._prompts.fill(position, context.secrets), Task(), origin, self.output)
+        number(run, context)
+        run.occurrence = Occurrence(self._occurrences[position]) if self._occurrences else None
+        return run
+
+    async def _answer(self, row: Row, conversation: Conversation, run: Run) -> None:
+        reply = await converse(self._context, conversation, run)
+        row.answer = reply.value if self.output else reply.text
+        row.error = _cut_short(reply.finish_reason)
+
+    async def _propose(self, row: Row, conversation: Conversation, run: Run) -> None:
+        """The first reply, with its calls checked and nothing run."""
+        context = self._context
+        message = await ask_model(layered(context, conversation, run), context, conversation, run)
+        row.calls = [call.as_call() for call in valid_calls(context, conversation, run)]
+        row.answer = (run.reply and run.reply.value) if self.output else message.text or None
+        invalid = [f"{call.record.name}: {call.result.text}" for call in run.latest if call.status == "invalid"]
+        row.error = " ".join(invalid) or _cut_short(message.finish_reason)
+
+    def _fail(self, row: Row, error: NbtoolsError) -> None:
+        if isinstance(error, Stopped) and self._context.halted:
+            return
+        row.error = _in_words(error)
+        if isinstance(error, _END_THE_JOB) or error.fatal:
+            self._halt(error)
+        else:
+            row.done = not (isinstance(error, ProviderError) and error.retryable)
+
+    def _end(self, row: Row, run: Run) -> None:
+        cost = Total.of(run.usage).cost
+        row.cost = None if cost is None or row.cost is None else row.cost + cost
+        row.stopped = run.fork() if run.iteration and not row.done else None
+        run.abandon()
+        run.let_go()
 
 
-def _typed(values: list[Any]) -> Any:
-    kinds = {type(value) for value in values} - {type(None)}
-    fits = kinds != {int} or all(abs(value or 0) < 2**63 for value in values)
-    return column(values, _DTYPES.get(kinds.pop(), "object") if len(kinds) == 1 and fits else "object")
+def _cut_short(finish_reason: str) -> str | None:
+    return None if finish_reason in ("stop", "tool_calls") else f"The answer ended by {finish_reason}."
 
 
-def _words(error: BaseException | None) -> str:
+def _first_line(error: BaseException) -> str:
+    """Without the advice to resume, which is for `ask`."""
+    return "You stopped the job" if isinstance(error, Stopped) else str(error).partition("\n")[0].rstrip(".")
+
+
+def _in_words(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt | Stopped):
         return "Interrupted" if isinstance(error, KeyboardInterrupt) else "Stopped"
-    text = str(error).partition("\n")[0].rstrip(".")  # without the advice to resume, which is for `ask`
-    return text if type(error) is NbtoolsError else f"{type(error).__name__}: {text}"
+    return _first_line(error) if type(error) is NbtoolsError else f"{type(error).__name__}: {_first_line(error)}"

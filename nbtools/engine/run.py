@@ -1,18 +1,20 @@
-"""The state of one run, which outlives an error or an interrupt, and the `Reply` that it ends in."""
+"""One run: what was asked and from where, its messages and calls, and the `Reply` that it ends in."""
 
-from collections.abc import Collection, Sequence
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
-from .._util.text import Json, count, parse, shorten
+from .._util.text import Json, count, first_words, parse, shorten
 from ..calls import CallRecord
-from ..errors import SettingError
-from ..messages import Media, Message, Result
-from ..usage.ledger import Ledger
+from ..events import CallFinished, CallProposed, Event, Replied
+from ..messages import Message, Shortening
+from ..storage.replay import Occurrence
+from ..usage.gauge import Gauge
 from ..usage.rows import Total, Usage
-from .answers import REQUEST, Output
-
-NOT_STARTED = Result("Not run: the run stopped before this call started.", is_error=True)
+from .answers import Output
+from .call_state import CallState
 
 
 @dataclass(repr=False)
@@ -48,91 +50,164 @@ class Reply:
         printer.text(f"{repr(self)[:-1]}, {self.total.money}>")
 
 
+@dataclass(frozen=True)
+class Task:
+    """What a run was asked for, besides its prompt. Whatever is None follows the chat's settings, on a resume too."""
+
+    output: Any = None  # the type of a typed answer
+    tools: Any = None  # in place of the chat's
+    only: Collection[str] | None = None  # by name, so that a resumed run gets the tools as they are then
+    tool_choice: str | Json | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # changes for this run alone, such as another model
+    decide_afresh: bool = False  # take replies from the replay file, but no decisions or results
+    on_page: bool = False  # a page shows the prompt, so it stays in the conversation if it is interrupted
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run was asked from. Outside IPython all of it is unknown."""
+
+    notebook: str | None = None
+    cell: str | None = None  # the front end's id for it
+    source: str = field(default="", repr=False)  # that cell's text
+    execution: int | None = None  # tells one running of the cell from the next
+    row: str | None = None  # the label of a `map`'s row
+
+
 @dataclass(eq=False)
 class Run:
-    number: int
-    messages: list[Message]  # the whole conversation, which this run adds to
-    tool_choice: str | Json = "auto"
-    tools: Any = None  # in place of the chat's
+    """It outlives an error or an interrupt, so that it can be resumed."""
+
+    task: Task
+    origin: Origin
+    settled: list[Message]  # its own messages, up to the results of the latest reply
     output: Output | None = None
-    only: Collection[str] | None = None  # by name, so that a resumed run gets the tools as they are then
-    label: str = ""  # tells a card's reader which row of a `map` it is for
-    replaces: Collection[int] = ()  # runs that it takes the place of, if they are still the latest
+    missing_output: str | None = None  # the name of its answer's type, which a saved chat cannot hold
+    number: int = 0
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same after a save and a load
     iteration: int = 0
     usage: list[Usage] = field(default_factory=list)
-    calls: list[CallRecord] = field(default_factory=list)
-    latest: list[CallRecord] = field(default_factory=list)  # the calls of the last reply
-    request: str = ""  # the replay file's name for the request behind that reply
-    second_hand: bool = False  # that reply came from a saved chat, so its calls need a fresh decision
-    replayed: bool = False  # that reply came from the replay file
+    calls: list[CallState] = field(default_factory=list)
+    latest: list[CallState] = field(default_factory=list)  # the calls of the latest reply
     reply: Reply | None = None
 
-    def begin(self, prompt: str, images: Sequence[Media] = ()) -> None:
-        if not prompt.strip():
-            raise SettingError("The prompt is empty.")
-        text = f"{prompt}\n\n{REQUEST}" if self.output else prompt
-        self.messages = [Message("user", text, tuple(images), run=self.number)]
+    # Where the latest reply came from.
+    replay_key: str = ""
+    replayed: bool = False
+    loaded_from_file: bool = False
+    occurrence: Occurrence | None = None  # which of several equal runs this is, in a replay file
 
-    def check(self, offered: Collection[str]) -> None:
-        choice = self.tool_choice
-        forced = self.iteration == 0 and isinstance(choice, str) and choice not in ("auto", "none")
-        if forced and (not offered or choice not in ("required", *offered)):
-            names = shorten(", ".join(offered), 300) or "none"
-            raise SettingError(f"tool_choice is {choice!r}, which no tool can meet. The tools are: {names}.")
+    gauge: Gauge = field(default_factory=Gauge)
+    shortening: Shortening | None = None  # the latest that was made during this run
+    interrupted_text: str | None = None  # after an interrupt, the part of an answer that had arrived
+    unseen: bool = False  # the page lost it
+    markers: list[Callable[[bool], None]] = field(default_factory=list)  # one for each transcript of it
 
-    def join(self, conversation: list[Message], number: int) -> None:
-        while conversation and conversation[-1].run in self.replaces:
-            conversation.pop()
-        conversation.append(replace(self.messages[0], run=number))
-        self.number, self.messages = number, conversation
+    @property
+    def prompt(self) -> str:
+        return self.settled[0].text
 
-    @classmethod
-    def restored(cls, messages: list[Message], ledger: Ledger) -> "Run":
-        """The unfinished last run of a saved chat."""
-        last = messages[-1]
-        run = cls(last.run, messages, second_hand=True)
-        run.iteration = sum(m.role == "assistant" and m.run == last.run for m in messages)
-        run.usage = [row for row in ledger.usage if row.run == run.number]
-        run.calls = [record for record in ledger.calls if record.run == run.number]
-        records = {r.id: r for r in run.calls if r.iteration == run.iteration}
-        for call, result in zip(last.calls, last.results, strict=False):
-            record = records.get(call.id) or CallRecord(
-                run.number, run.iteration, call.id, call.name, None, status="invalid"
-            )
-            record.sent = None if record.status == "pending" else result
-            record.status = "interrupted" if record.status == "running" else record.status
-            run.latest.append(record)
-        return run
+    @property
+    def title(self) -> str:
+        return first_words(self.prompt)
 
-    def add(self, message: Message) -> None:
-        """Add a reply together with a result for each call, so that the conversation is valid at any moment."""
-        self.iteration, self.second_hand = self.iteration + 1, False
-        self.latest = [
-            CallRecord(self.number, self.iteration, c.id, c.name, None if c.problem else parse(c.arguments))
-            for c in message.calls
-        ]
-        results = Message("tool", calls=message.calls, run=self.number, origin=message.origin)
-        self.messages += [message, self._answered(results)] if message.calls else [message]
+    @property
+    def messages(self) -> list[Message]:
+        """The results of the latest reply are derived from its calls, so they are right at any moment."""
+        if not self.latest:
+            return self.settled
+        reply, results = self.settled[-1], tuple(call.result for call in self.latest)
+        return [*self.settled, Message("tool", calls=reply.calls, results=results, run=reply.run, origin=reply.origin)]
 
-    def sync(self) -> None:
-        """Bring the last reply's results up to date with its calls."""
-        if self.latest and self.messages and self.messages[-1].role == "tool":
-            self.messages[-1] = self._answered(self.messages[-1])
+    @property
+    def pending(self) -> list[CallState]:
+        return [call for call in self.latest if call.status == "pending"]
 
-    def _answered(self, message: Message) -> Message:
-        return replace(message, results=tuple(record.sent or NOT_STARTED for record in self.latest))
+    def settle(self) -> None:
+        """The latest reply's calls are over, and their results will not change."""
+        self.settled, self.latest = self.messages, []
 
-    def abandon(self) -> None:
-        """The conversation moves on without this run's pending calls, or its prompt if nothing answered it."""
-        self.sync()
-        for record in self.latest:
-            if record.status == "pending":
-                record.status, record.sent = "skipped", NOT_STARTED
-        if self.messages and self.messages[-1].role == "user":
-            self.messages.pop()
+    def add_reply(self, message: Message, used_ids: set[str]) -> None:
+        self.settle()
+        self.iteration += 1
+        self.loaded_from_file = False
+        self.settled.append(replace(message, run=self.number))
+        for index, proposal in enumerate(message.calls):
+            # Some servers number each reply's calls from 0, and a late decision must not fit a newer call.
+            id_ = self.distinct_id(proposal.id) if proposal.id in used_ids else proposal.id
+            used_ids.add(proposal.id)
+            proposed = None if proposal.problem else parse(proposal.arguments)
+            record = CallRecord(self.number, self.iteration, id_, proposal.name, proposed, row=self.origin.row)
+            self.latest.append(CallState(record, index, proposal.problem))
+
+    def distinct_id(self, id_: str) -> str:
+        return f"{id_}#{self.number}.{self.iteration}"
+
+    def add_reminder(self, text: str) -> None:
+        self.settle()
+        self.settled.append(Message("user", text, run=self.number))
+
+    def was_reminded(self, text: str) -> bool:
+        return any(message.role == "user" and message.text == text for message in self.settled[1:])
 
     def end(self, message: Message, value: Any = None) -> Reply:
+        self.settle()
         text = message.text if self.output is None else self.output.as_text(value)
         finish = message.finish_reason if self.output is None else "stop"
-        self.reply = Reply(text, finish, message.reasoning, value, self.calls, self.usage)
+        self.reply = Reply(text, finish, message.reasoning, value, [call.record for call in self.calls], self.usage)
+        if self.occurrence:
+            self.occurrence.taken = True
         return self.reply
+
+    def abandon(self) -> None:
+        """The conversation moves on without this run's pending calls, or a prompt that nothing answered."""
+        for call in self.latest:
+            call.skip()
+        self.settle()
+        if self.task.on_page and self.interrupted_text is not None:
+            if self.interrupted_text.strip():
+                said = Message("assistant", self.interrupted_text, finish_reason="interrupted", run=self.number)
+                self.settled.append(said)
+        elif self.settled and self.settled[-1].role == "user":
+            self.settled.pop()
+        self.interrupted_text = None
+
+    def mark(self, included: bool) -> None:
+        """Tell its transcript, and the count of equal runs, whether it stands."""
+        if self.occurrence:
+            self.occurrence.taken = included and self.reply is not None
+        for marker in self.markers:
+            marker(included)
+
+    def let_go(self) -> None:
+        for call in self.calls:
+            call.let_go()
+
+    def fork(self, number: int | None = None) -> Self:
+        """A copy that can go on by itself. It has its own open calls, and none of the decisions about them."""
+        other = replace(self, settled=list(self.settled), usage=list(self.usage), latest=[], markers=[], unseen=False)
+        if number:
+            other.number = number
+            other.settled = [replace(message, run=number) for message in self.settled]
+        other.occurrence = copy(self.occurrence)
+        for call in self.latest:
+            record = call.record
+            if call.status != "pending":
+                record = replace(
+                    record, sent=call.result, status="interrupted" if call.status == "running" else call.status
+                )
+            other.latest.append(CallState(replace(record, run=other.number), call.index, call.problem))
+        other.calls = other.pending
+        return other
+
+    def past_events(self) -> Iterator[Event]:
+        """What a page needs to draw the run so far."""
+        replies = [message for message in self.settled if message.role == "assistant"]
+        by_iteration: dict[int, list[CallRecord]] = {}
+        for call in self.calls:
+            by_iteration.setdefault(call.record.iteration, []).append(call.record)
+        for iteration, message in enumerate(replies, 1):
+            yield Replied(message)
+            for record in by_iteration.get(iteration, ()):
+                waits = record.status == "pending" or any(c.unreviewed for c in self.latest if c.record is record)
+                yield CallProposed(record) if waits else CallFinished(record)

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
-from .._util.text import Json
+from .._util.text import Json, dumps
 from ..events import Delta
-from ..messages import Message
+from ..messages import Message, Weight, estimate_tokens
 from ..usage.prices import Tariff
 from ..usage.rows import Tokens
 
@@ -27,6 +28,11 @@ class Setup:
     cache: bool = True
     timeout: float = 600
 
+    @cached_property
+    def weights(self) -> list[Weight]:
+        definitions = [((tool["name"], "definition"), estimate_tokens(dumps(tool))) for tool in self.tools]
+        return [*definitions, (("", "system"), estimate_tokens(self.system or ""))]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -39,6 +45,11 @@ class Request:
     token_budget: int | None = None  # the most output that `max_cost` can pay for; it overrides any higher limit
     purpose: Literal["reply", "summary"] = "reply"
     replies_left_out: int = 0  # earlier replies of the conversation that a summary stands for
+
+    @cached_property
+    def size(self) -> int:
+        """Our estimate of its input, in tokens."""
+        return sum(tokens for _, tokens in self.setup.weights) + sum(message.tokens for message in self.messages)
 
 
 @dataclass

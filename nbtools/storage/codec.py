@@ -13,7 +13,7 @@ from ..errors import StorageError
 
 T = TypeVar("T")
 # Fields that hold a provider's or a tool's own JSON, where any number is in range.
-_ANY_JSON = ("native", "proposed", "arguments", "result")
+_ANY_JSON = ("native", "proposed", "arguments", "result", "tool_choice", "outputs")
 
 
 def _plain(value: Any) -> Any:
@@ -41,11 +41,16 @@ def _adapter(kind: Any) -> Any:
     return TypeAdapter(kind)
 
 
-def text_of(path: Path) -> str:
+def bytes_of(path: Path) -> bytes:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(data: bytes, path: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise StorageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
@@ -77,7 +82,7 @@ def _absurd(value: Any, name: str = "") -> str:
         return "" if 0 <= value < 2**55 else name
     if isinstance(value, datetime):
         return "" if value.tzinfo and 1970 < value.year < 2200 else name
-    if isinstance(value, list | dict):
+    if isinstance(value, list | tuple | dict):
         parts = [(item, name) for item in (value.values() if isinstance(value, dict) else value)]
     else:
         parts = [(getattr(value, n), n) for n in getattr(value, "__dataclass_fields__", ()) if n not in _ANY_JSON]

@@ -3,31 +3,38 @@
 import os
 import sqlite3
 import time
-import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC, date, datetime
-from pathlib import Path, PurePath
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
-from .._util.text import digest
-from ..calls import Operation, ToolCall
-from ..errors import SettingError, StorageError
+from .._util.text import Json
+from ..calls import Operation
+from ..errors import StorageError
 from ..messages import Result
-from ..tools.tool import Tool
 from ..usage.rows import Usage
 from . import codec
 
-VERSION = 1
+VERSION = 2
 APPLICATION = 0x6E62746C  # "nbtl"
 BATCH_S = 0.1  # rows from requests quicker than this are written together
-_TABLES = (
-    "CREATE TABLE usage (chat TEXT NOT NULL, row TEXT NOT NULL)",
-    "CREATE TABLE approvals (hash TEXT PRIMARY KEY)",
-    "CREATE TABLE operations (key TEXT PRIMARY KEY, tool TEXT NOT NULL, id TEXT NOT NULL,"
-    " attempt INTEGER NOT NULL, source TEXT NOT NULL, started TEXT NOT NULL, result TEXT)",
-)
+_MIGRATIONS = [  # from each version to the next
+    (
+        "CREATE TABLE usage (chat TEXT NOT NULL, row TEXT NOT NULL)",
+        "CREATE TABLE approvals (hash TEXT PRIMARY KEY)",
+        "CREATE TABLE operations (key TEXT PRIMARY KEY, tool TEXT NOT NULL, id TEXT NOT NULL,"
+        " attempt INTEGER NOT NULL, source TEXT NOT NULL, started TEXT NOT NULL, result TEXT)",
+        f"PRAGMA application_id = {APPLICATION}",
+    ),
+    (
+        "ALTER TABLE operations ADD COLUMN arguments TEXT",
+        "CREATE TABLE marks (mark TEXT NOT NULL, key TEXT NOT NULL, run TEXT NOT NULL, PRIMARY KEY (mark, key))",
+    ),
+]
 _warned: set[Path] = set()
 
 
@@ -43,31 +50,27 @@ def locate(setting: bool | str | os.PathLike[str] | None, home: Path) -> Path | 
     return path / "journal.sqlite" if os.path.isdir(path) or text.endswith("/") else path
 
 
-def operation_key(tool: Tool, call: ToolCall) -> str:
-    """Calls that would do the same thing get the same key: 2.0 is 2, and a default is as good as absent."""
-    if callable(tool.once):
-        if (key := tool.once(call)) is None:
-            raise SettingError(f"The once function of {tool.name} returned None. It must return the call's key.")
-        return digest(tool.name, "key", _stable(key))
-    schemas = tool.definition["parameters"].get("properties", {}).items()
-    defaults = {name: digest(_stable(s["default"])) for name, s in schemas if isinstance(s, dict) and "default" in s}
-    given = _stable(call.arguments)
-    return digest(tool.name, {name: value for name, value in given.items() if digest(value) != defaults.get(name)})
+@dataclass(frozen=True)
+class Intent:
+    """An operation that is about to start. It can be found again by its key, and by each of its marks."""
+
+    key: str
+    tool: str
+    source: str
+    arguments: Json
+    marks: Sequence[str]
+    run: str
 
 
-def _stable(value: Any) -> Any:
-    """JSON that is the same in every process, as a set's order and an object's repr are not."""
-    if isinstance(value, dict):
-        return {str(name): _stable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_stable(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_stable, value), key=digest)
-    if isinstance(value, date | uuid.UUID | PurePath):
-        return str(value)
-    if not isinstance(value, str | int | float | None):
-        raise SettingError(f"A once key is made of text, numbers, dates and containers, not {type(value).__name__}.")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+@dataclass(frozen=True)
+class Match:
+    """An operation that was found by its key, or else by this `mark`, which this `run` left on it."""
+
+    key: str
+    source: str
+    operation: Operation
+    mark: str | None
+    run: str | None
 
 
 class Journal:
@@ -90,20 +93,20 @@ class Journal:
             with closing(sqlite3.connect(self.path, timeout=10, isolation_level=None)) as db:
                 db.execute("PRAGMA synchronous = EXTRA")
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._check(db)
+                self._check(db, write)
                 yield db
                 db.execute("COMMIT")
         except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
             raise StorageError(f"The journal at {self.path} cannot be used: {error}.") from None
 
-    def _check(self, db: sqlite3.Connection) -> None:
+    def _check(self, db: sqlite3.Connection, write: bool) -> None:
         owner, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
         if owner != APPLICATION and db.execute("SELECT 1 FROM sqlite_master").fetchone():
             raise sqlite3.DatabaseError("it is some other database")
         if version > VERSION:
             raise sqlite3.DatabaseError(f"it has version {version}, from a newer nbtools")
-        if version == 0:
-            for statement in (*_TABLES, f"PRAGMA application_id = {APPLICATION}", f"PRAGMA user_version = {VERSION}"):
+        if version < VERSION and (write or version <= 0):  # what is only read is the same in every version
+            for statement in chain(*_MIGRATIONS[max(version, 0) :], [f"PRAGMA user_version = {VERSION}"]):
                 db.execute(statement)
 
     def _try(self, statement: str, rows: list[Any]) -> None:
@@ -121,7 +124,7 @@ class Journal:
                 warnings.warn(f"{error} {advice}", stacklevel=1)
 
     def add_usage(self, row: Usage) -> None:
-        self._rows.append((self._chat, codec.dump(row)))
+        self._rows.append((self._chat, codec.dump(replace(row, row=None))))  # a row's label is the user's data
         if time.monotonic() - self._since > BATCH_S:
             self.flush()
 
@@ -140,42 +143,52 @@ class Journal:
     def _json(self, cell: object) -> Any:
         return None if cell is None else codec.read(str(cell), str(self.path))
 
-    def trust(self, seal: str) -> None:
-        self._try("INSERT OR IGNORE INTO approvals VALUES (?)", [(seal,)])
+    def trust(self, hash: str) -> None:
+        self._try("INSERT OR IGNORE INTO approvals VALUES (?)", [(hash,)])
 
-    def trusts(self, seal: str) -> bool:
+    def trusts(self, hash: str) -> bool:
         try:
             with self._open(write=False) as db:
-                return bool(db.execute("SELECT 1 FROM approvals WHERE hash = ?", (seal,)).fetchone())
+                return bool(db.execute("SELECT 1 FROM approvals WHERE hash = ?", (hash,)).fetchone())
         except StorageError:
             return False
 
-    def earlier(self, tool: Tool, call: ToolCall) -> Operation | None:
-        """The last attempt at this call, if its tool is `once` and there was one."""
-        if not tool.once:
-            return None
-        key = operation_key(tool, call)
+    def matches(self, keys: Sequence[str], marks: Sequence[str]) -> list[Match]:
         with self._open() as db:
-            return self._earlier(db, key, tool)
+            return self._matches(db, keys, marks)
 
-    def _earlier(self, db: sqlite3.Connection, key: str, tool: Tool) -> Operation | None:
-        query = "SELECT id, attempt, started, source, result FROM operations WHERE key = ?"
-        if (row := db.execute(query, (key,)).fetchone()) is None:
-            return None
-        id_, attempt, started, source, result = row
-        fields = {"id": id_, "attempt": attempt, "started": started, "result": self._json(result)}
-        return codec.build(Operation, fields | {"source_changed": source != tool.fingerprint}, str(self.path))
+    def _matches(self, db: sqlite3.Connection, keys: Sequence[str], marks: Sequence[str]) -> list[Match]:
+        columns = "SELECT key, source, id, attempt, started, result, arguments"
+        by_key = f"{columns}, NULL, NULL FROM operations WHERE key = ?"
+        by_mark = f"{columns}, mark, run FROM marks JOIN operations USING (key) WHERE mark = ? ORDER BY key"
+        rows = chain(*(db.execute(by_key, [key]) for key in keys), *(db.execute(by_mark, [mark]) for mark in marks))
+        return [self._match(*row) for row in rows]
 
-    def begin(self, tool: Tool, call: ToolCall, seen: Operation | None) -> Operation | None:
-        """Put the intent on disk. None if another kernel has acted since the decision was made on `seen`."""
-        key = operation_key(tool, call)
+    def _match(self, key: str, source: str, *cells: Any) -> Match:
+        id_, attempt, started, result, arguments, mark, run = cells
+        fields = {"id": id_, "attempt": attempt, "started": started}
+        fields |= {"result": self._json(result), "arguments": self._json(arguments)}
+        return Match(key, source, codec.build(Operation, fields, str(self.path)), mark, run)
+
+    def begin(
+        self,
+        intent: Intent,
+        id_: str,
+        attempt: int,
+        sought: tuple[Sequence[str], Sequence[str]],
+        seen: list[Match],
+        secrets: list[str],
+    ) -> Operation | None:
+        """Put the intent on disk. None if what was `sought` no longer finds what was `seen`."""
+        operation = Operation(id_, attempt, datetime.now(UTC))
         with self._open() as db:
-            if self._earlier(db, key, tool) != seen:
+            if self._matches(db, *sought) != seen:
                 return None
-            id_ = seen.id if seen and not seen.result else str(uuid.uuid4())
-            operation = Operation(id_, seen.attempt + 1 if seen else 1, datetime.now(UTC), False, None)
-            row = (key, tool.name, id_, operation.attempt, tool.fingerprint, operation.started.isoformat())
-            db.execute("INSERT OR REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
+            started, arguments = operation.started.isoformat(), codec.dump(intent.arguments, secrets)
+            row = (intent.key, intent.tool, id_, attempt, intent.source, started, arguments)
+            db.execute("INSERT OR REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", row)
+            marks = [(mark, intent.key, intent.run) for mark in intent.marks]
+            db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", marks)
         return operation
 
     def finish(self, operation: Operation, result: Result) -> None:

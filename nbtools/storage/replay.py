@@ -1,9 +1,13 @@
 """A JSON Lines file of replies and decisions, so that a notebook can run again for nothing."""
 
+import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -18,6 +22,8 @@ FORMAT, VERSION = "nbtools-replay", 1
 
 @dataclass(frozen=True)
 class RecordedReply:
+    """A line with the model's reply to one request."""
+
     type: Literal["reply"]
     request: str  # a hash of all that was asked
     prompt: str  # for people who read the file
@@ -27,6 +33,8 @@ class RecordedReply:
 
 @dataclass(frozen=True)
 class RecordedCall:
+    """A line with what became of one call."""
+
     type: Literal["call"]
     request: str
     index: int
@@ -39,32 +47,74 @@ class RecordedCall:
     result: Result
 
     @property
-    def seal(self) -> str:
+    def approval_hash(self) -> str:
         """What the journal keeps of an approval."""
         return digest(self.request, self.index, self.tool, self.source, self.proposed, self.arguments)
 
     @property
-    def review_seal(self) -> str:
-        return digest(self.seal, self.result.text, [image.data for image in self.result.images])
+    def release_hash(self) -> str:
+        return digest(self.approval_hash, self.result.text, [image.data for image in self.result.images])
+
+
+@dataclass
+class Occurrence:
+    """Which of several equal runs one is. Each has its own replies and decisions in the file."""
+
+    number: int
+    cell: str = ""
+    execution: int | None = None
+    taken: bool = False  # its run has finished, and has not been taken back
+
+
+class Occurrences:
+    """Numbers a chat's equal runs in the order in which they were first asked."""
+
+    def __init__(self) -> None:
+        self._by_request: dict[str, list[Occurrence]] = {}
+
+    def of(self, request: str, cell: str, execution: int | None) -> Occurrence:
+        """A cell that is run again takes the place of its own earlier run."""
+        known = self._by_request.setdefault(request, [])
+        own = (one for one in known if one.cell == cell and one.execution != execution)
+        free = (one for one in known if not one.taken)
+        earlier = next(chain(own, free), None)
+        occurrence = Occurrence(earlier.number if earlier else len(known), cell, execution)
+        known[occurrence.number : occurrence.number + 1] = [occurrence]
+        return occurrence
+
+
+def open_replay(path: Path) -> "Replay":
+    """Chats share what was read of a file, so that each new one need not read it all again."""
+    held = _shared(path)
+    if not held or held[0].stale:
+        held[:] = [Replay(path)]
+    return held[0]
+
+
+@lru_cache(8)
+def _shared(path: Path) -> list["Replay"]:
+    return []
 
 
 class Replay:
+    """The file's lines by what they answer. It only ever grows."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.replies: dict[str, RecordedReply] = {}
         self.calls: dict[tuple[str, int], RecordedCall] = {}
         self._seen = self._stamp()
         self._headed = False
-        text = codec.text_of(path) if self._seen else ""
-        for number, line in enumerate(text.split("\n"), 1):
-            if line.strip():
-                self._load(line, number)
+        self._writing = threading.Lock()
+        for number, line in enumerate(codec.bytes_of(path).split(b"\n") if self._seen else (), 1):
+            if line.strip() and not _is_torn(line):
+                self._load(codec.decode(line, path), number)
 
-    def _stamp(self) -> tuple[int, int] | None:
+    def _stamp(self) -> tuple[int, ...] | None:
         if not os.path.exists(self.path):
             return None
         stat = self.path.stat()
-        return stat.st_size, stat.st_mtime_ns
+        return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
     @property
     def stale(self) -> bool:
@@ -73,6 +123,8 @@ class Replay:
 
     def _load(self, line: str, number: int) -> None:
         where = f"Line {number} of {self.path}"
+        if not line.strip():  # a byte order mark alone
+            return
         data = codec.read(line, where)
         if not self._headed or (isinstance(data, dict) and "format" in data):
             codec.check_header(data, FORMAT, VERSION, str(self.path))
@@ -94,7 +146,12 @@ class Replay:
     def record(self, entry: RecordedReply | RecordedCall, secrets: list[str]) -> None:
         if isinstance(entry, RecordedCall) and self.calls.get((entry.request, entry.index)) == entry:
             return
-        text, was_stale = codec.dump(entry, secrets) + "\n", self.stale
+        with self._writing:
+            self._append(codec.dump(entry, secrets) + "\n")
+            self._keep(entry)
+
+    def _append(self, text: str) -> None:
+        was_stale = self.stale
         with self._appending() as file:
             size = file.tell()
             if not (size and self._headed):
@@ -103,7 +160,6 @@ class Replay:
             if file.read(1) not in (b"", b"\n"):  # an editor dropped the last newline
                 text = "\n" + text
             file.write(text.encode())
-        self._keep(entry)
         self._headed = True
         self._seen = (-1, -1) if was_stale else self._stamp()  # our write must not hide another's
 
@@ -120,3 +176,18 @@ class Replay:
                 yield file
         except OSError as error:
             raise StorageError(f"Cannot write the replay file {self.path}: {error.strerror}.") from None
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether it is the start of one of our lines, as a full disk or a crash leaves it."""
+    line = line.strip()
+    if not any(line[: len(start)] == start[: len(line)] for start in (b'{"type": "', b'{"format": "nbtools-replay"')):
+        return False
+    text = line.decode(errors="ignore")
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated string") or error.pos >= len(text) - len("\\u0000")
+    except (ValueError, RecursionError):
+        pass
+    return False

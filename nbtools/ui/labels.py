@@ -2,9 +2,8 @@
 
 from .._util.text import count, dumps, parse, pretty, shorten, visible
 from ..calls import CallRecord
-from ..engine import answers as output
 from ..events import RunStarted, UsageCounted
-from ..messages import Message
+from ..messages import FINAL_ANSWER, Message
 
 ENDINGS = {
     "length": "Cut off: the reply reached its token limit.",
@@ -55,4 +54,4 @@ def call_line(record: CallRecord) -> str:
 
 
 def typed_answer(message: Message) -> str:
-    return "\n".join(pretty(parse(call.arguments)) for call in message.calls if call.name == output.NAME)
+    return "\n".join(pretty(parse(call.arguments)) for call in message.calls if call.name == FINAL_ANSWER)

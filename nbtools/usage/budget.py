@@ -1,63 +1,145 @@
-"""`max_cost`: stop before a request that would foreseeably pass it."""
+"""`max_cost` as a ceiling: no request is sent that could cost more than is left."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..errors import LimitReached, SettingError
+from ..errors import LimitReached, SettingError, resume_command
+from .gauge import Gauge
 from .prices import Tariff
 from .rows import Tokens, Usage, money, price
+
+LEAST_TOKENS = 16  # no format takes a lower limit
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one request holds while it is under way."""
+
+    amount: float
+    size: int  # our estimate of its input
+    input: int  # the tokens that we expect its provider to count
+    tokens: int | None  # the longest reply that it can pay for; None if that is no bound
+    is_all: bool  # no larger share could be had
+
+    def cut(self, finish_reason: str, written: int | None) -> bool:
+        """Whether a reply ended because of this share, and not by itself or at some lower limit."""
+        if self.tokens is None:
+            return False
+        if finish_reason == "length":
+            return written is None or written >= 0.9 * self.tokens
+        return written == self.tokens  # some servers call a reply complete that they cut off
 
 
 class Budget:
     """One allowance, for a run or for all the rows of a `map`."""
 
-    def __init__(self, limit: float, tariff: Tariff, model: str, measured: tuple[int, int]) -> None:
-        self.limit, self._tariff, self._model = limit, tariff, model
-        self.spent = self._held = 0.0
-        self._measured = measured  # the last request's estimated size, and its real one
-        self._last = Tokens()
+    def __init__(self, limit: float, tariff: Tariff, model: str, concurrency: int) -> None:
+        self._limit, self._tariff, self._model, self._concurrency = limit, tariff, model, concurrency
+        self.turn = 0  # changes whenever a request that waits might now go
+        self._spent = 0.0
+        self._uncounted = 0.0  # the most that requests with no counts can have cost
+        self._held: list[float] = []
+        self._waiting_alone = 0
+        self._lengths: deque[int] = deque(maxlen=32)  # of the latest replies
+        self._gauge: Gauge | None = None
+        self._markup = 1.0  # the most that a gateway has charged, as a multiple of the list price
 
     @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Set aside the foreseen cost of a request of this estimated size, while it is under way."""
-        foreseen = self._foresee(size)
-        if self.spent + self._held + foreseen > self.limit:
-            currency = self._tariff.prices.currency if self._tariff.prices else "USD"
-            spent, next_, limit = (money(x, currency) for x in (self.spent + self._held, foreseen, self.limit))
-            advice = "Resume (%chat resume, or chat.resume()) for a fresh allowance, or raise max_cost."
-            if foreseen > self.limit:
-                advice = "Raise max_cost and resume (%chat resume, or chat.resume()), or start a shorter conversation."
-            error = LimitReached(
-                f"Stopped at {spent}: the next request, about {next_}, would pass max_cost ({limit}).\n{advice}"
-            )
-            error.fatal = True
-            raise error
-        self._held += foreseen
+    def queued(self, alone: bool) -> Iterator[None]:
+        """While a request waits to go alone, no other starts, or it might wait for ever."""
+        self._waiting_alone += alone
         try:
             yield
         finally:
-            self._held -= foreseen
+            self._waiting_alone -= alone
+            self.turn += alone
 
-    def charge(self, size: int, row: Usage, written: int) -> None:
-        """A request that reported no usage is charged by its estimated sizes."""
-        amount = row.cost.amount
-        self.spent += self._price(size, written) if amount is None else amount
-        if row.tokens.input:
-            self._measured, self._last = (size, row.tokens.input), row.tokens
+    def take(self, size: int, gauge: Gauge, max_tokens: int | None, alone: bool) -> Share | None:
+        """A share for a request of this estimated size, or None if it must wait for those under way."""
+        if self._held and (alone or self._waiting_alone or not self._lengths):  # the first shows what rows need
+            return None
+        if self._waiting_alone and not alone:
+            return None
+        gauge = self._gauge or gauge
+        expected = gauge.predict(size)
+        left = self._limit - self._spent - self._uncounted
+        rate = (self._price(expected, 1000) - self._price(expected, 0)) / 1000
+        usual = self._usual_length(left, rate)
+        if self._concurrency > 1 and self._lengths and not alone:
+            # Beside others, a request holds the most that its input can cost, or their errors would add up.
+            tokens = min(usual, max_tokens or usual)
+            amount = self._price(gauge.at_most(size), tokens)
+            if amount <= left - sum(self._held):
+                return self._hold(
+                    Share(amount, size, expected, tokens if rate and tokens != max_tokens else None, False)
+                )
+            if self._held:
+                return None
+        needed = self._price(expected, min(LEAST_TOKENS, max_tokens or LEAST_TOKENS))
+        if needed > left:
+            raise self._reached(f"the next request, about {self._money(needed)}, would pass", needed > self._limit)
+        affordable = max(int((left - self._price(expected, 0)) / rate), LEAST_TOKENS) if rate else None
+        bound = None if affordable is None or affordable >= (max_tokens or affordable + 1) else affordable
+        return self._hold(Share(left, size, expected, bound, True))
 
-    def _foresee(self, size: int) -> float:
-        """All input at the uncached price, and a reply as long as the last."""
-        estimated, real = self._measured
-        input = real + size - estimated if size >= estimated else real * size // estimated
-        listed = self._price(input, self._last.output or 0)
-        return listed if self._tariff.prices else max(listed, self._last.reported_cost or 0)
+    def _usual_length(self, left: float, rate: float) -> int:
+        """Long enough for nearly every reply. A longer one is paid for twice, so shares leave most of the budget."""
+        second_longest = sorted(self._lengths)[-2:][0] if self._lengths else 0
+        fair = int(left / (4 * self._concurrency) / rate) if rate else 0
+        return max(fair, 2 * second_longest, 4 * LEAST_TOKENS)
+
+    def _hold(self, share: Share) -> Share:
+        self._held.append(share.amount)
+        return share
+
+    def settle(self, share: Share, rows: Sequence[Usage]) -> None:
+        """Give a share back, and charge what its request used."""
+        self._held.remove(share.amount)
+        self.turn += 1
+        for row in rows:
+            used, amount = row.tokens, row.cost.amount
+            # With no count, each character that came may have been a token.
+            written = (
+                min(row.streamed_chars, share.tokens or row.streamed_chars) if used.output is None else used.output
+            )
+            if amount is None:
+                self._uncounted += self._price(used.input or share.input, written)
+            else:
+                self._spent += amount
+            if row.cost.source == "reported" and (listed := self._price(used.input or share.input, written)):
+                self._markup *= max(1, (amount or 0) / listed)
+            if used.input:
+                self._gauge = Gauge().after(share.size, used.input)
+            if row.finish_reason not in ("error", "interrupted"):
+                self._lengths.append(written)
+
+    def cut_off(self) -> LimitReached:
+        return self._reached("the reply was cut off, since a longer one would pass", needs_more=True)
+
+    def _reached(self, what: str, needs_more: bool) -> LimitReached:
+        spent = self._money(self._spent)
+        if self._uncounted:
+            spent += f", and up to {self._money(self._uncounted)} for requests with no counts"
+        advice = f"Resume ({resume_command()}) for a fresh allowance, or raise max_cost."
+        if needs_more:
+            advice = f"Raise max_cost and resume ({resume_command()}), or start a shorter conversation."
+        error = LimitReached(f"Stopped at {spent}: {what} max_cost ({self._money(self._limit)}).\n{advice}")
+        error.fatal = True
+        return error
+
+    def _money(self, amount: float) -> str:
+        return money(amount, self._tariff.prices.currency if self._tariff.prices else "USD")
 
     def _price(self, input: int, output: int) -> float:
-        amount = price(Tokens(input, 0, 0, output), self._tariff, self._model, datetime.now(UTC)).amount
-        if amount is None:
+        """With no cache hit, and with all the input written to the cache if that is dearer."""
+        now = datetime.now(UTC)
+        plain, written = (price(Tokens(input, 0, w, output), self._tariff, self._model, now).amount for w in (0, input))
+        if plain is None or written is None:
             raise SettingError(
                 f"max_cost cannot be kept, since the price of {self._model} is unknown. "
                 "Give it as prices=Prices(input=..., output=...), per million tokens."
             )
-        return amount
+        return max(plain, written) * self._markup

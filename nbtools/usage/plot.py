@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import NbtoolsError
+from .dataframes import usage_frame
 from .rows import Total, Usage
-from .tables import usage_frame
 
 if TYPE_CHECKING:
     import pandas as pd

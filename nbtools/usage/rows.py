@@ -7,6 +7,7 @@ from functools import cached_property
 
 from .._util.text import count
 from .prices import Tariff
+from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Cost:
+    """An amount of money, and where the figure comes from. None is unknown."""
+
     amount: float | None = None
     currency: str | None = None
     source: str | None = None
@@ -43,6 +46,11 @@ class Usage:
     first_token_s: float | None
     tool_calls: int
     finish_reason: str
+    notebook: str | None = None
+    cell: str | None = None
+    row: str | None = None  # the label of its row in a `map`
+    weights: Weights = field(default_factory=dict, repr=False)
+    streamed_chars: int = field(default=0, repr=False)
 
     @cached_property
     def cost(self) -> Cost:
@@ -64,7 +72,7 @@ def price(tokens: Tokens, tariff: Tariff, model: str, when: datetime) -> Cost:
     counts = (tokens.input, read, write, tokens.output)
     if own:
         return Cost(own.charge(*counts), own.currency, "user")
-    amount = tariff.listed(model, when, *counts)
+    amount = tariff.listed(model, when, *counts) if any(counts) else 0.0  # a refused request is free at any price
     return Cost() if amount is None else Cost(amount, "USD", tariff.basis)
 
 
@@ -89,7 +97,7 @@ class Total:
 
     def add(self, row: Usage) -> None:
         tokens, cost = row.tokens, row.cost
-        if row.finish_reason not in ("error", "interrupted"):
+        if row.finish_reason not in ("error", "interrupted", "summary"):
             self.iterations += 1
         self.input_tokens += tokens.input or 0
         self.output_tokens += tokens.output or 0
@@ -97,7 +105,7 @@ class Total:
             self.uncounted += 1
         if cost.amount is None:
             self.unpriced += 1
-        else:
+        elif cost.amount or tokens.input or row.finish_reason != "error":  # a refused request says nothing of prices
             currency = cost.currency or ""
             self.amounts[currency] = self.amounts.get(currency, 0) + cost.amount
             self.sources.add(cost.source or "")

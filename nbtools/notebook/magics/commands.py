@@ -14,12 +14,12 @@ from IPython.core.magic import Magics, cell_magic, line_cell_magic, line_magic, 
 
 from ..._util.template import Template
 from ..._util.text import count
-from ...chat import Chat, find_ui
-from ...engine.run import Reply
+from ...chat import Chat
+from ...engine.host import find_ui
+from ...engine.run import Reply, Task
 from ...errors import SettingError, ToolDefinitionError
 from ...messages import Result
 from ...providers.presets import PRESETS
-from ...settings import NAMES
 from ...tools.results import render
 from ..kernel.pump import request
 from . import lines
@@ -124,13 +124,15 @@ class NbtoolsMagics(Magics):
         if line.strip():
             self._choose(options)
             interactive = not find_ui(False).cannot_ask
-            if chat.endpoint.lacks_key and interactive:
+            if getattr(getattr(chat.selected_model, "endpoint", None), "lacks_key", False) and interactive:
                 where = f"{chat.endpoint.provider} (or set {chat.endpoint.preset.key_env}; Enter skips)"
                 chat.api_key = getpass(f"API key for {where}: ").strip() or None
         notes = " (a script, not a real model)" * (chat.model is not None and not isinstance(chat.model, str))
         notes += ", at your own prices" * bool(chat.prices)
         print(
-            f"Model: {chat.endpoint.label}{notes}" if chat.model else "No model is set. Try: %model openai/gpt-4.1-mini"
+            f"Model: {chat.selected_model.label}{notes}"
+            if chat.model
+            else "No model is set. Try: %model openai/gpt-4.1-mini"
         )
         if not line.strip():
             print(f"Providers: {', '.join(PRESETS)}. For any other, add --base-url.")
@@ -148,10 +150,7 @@ class NbtoolsMagics(Magics):
         self._set(changes)
 
     def _set(self, changes: dict[str, Any]) -> None:
-        trial = self.conversation._aside()
-        trial.set(**changes)
-        if trial.model is not None:
-            _ = trial.endpoint  # a mistake leaves the earlier model in place
+        Chat(**self.conversation.changed(**changes).settings)  # a mistake leaves the earlier model in place
         self.conversation.set(**changes)
 
     @with_help()
@@ -184,20 +183,21 @@ class NbtoolsMagics(Magics):
         options = _parse(self.ask, line, "The prompt goes on the next line.", cell=True)
         if options.out is not None and (not options.out.isidentifier() or keyword.iskeyword(options.out)):
             raise UsageError(f"--out takes a variable's name, not {options.out!r}.")
-        chat = self.conversation._aside() if options.new else self.conversation
+        chat = self.conversation.side() if options.new else self.conversation
         text, images = Template(prompt.replace("\r\n", "\n").lstrip("\n").rstrip()).fill(self._value)
-        run = chat._prepare(text, (Result("", tuple(images)),), None, None, options.tool_choice)
-        if options.tools is not None:
-            run.only = [self.toolbox.named(name).name for name in options.tools.split(",") if name]
-        if not options.new:
-            run.replaces = self._replaced()
+        only = None if options.tools is None else [self.toolbox.named(n).name for n in options.tools.split(",") if n]
+        task = Task(only=only, tool_choice=options.tool_choice, on_page=True)
+        replaced, before = self._replaced(), chat.conversation.latest
+        after = [run.number for run in chat.conversation.runs]
+        while after and after[-1] in replaced:
+            after.pop()
         try:
-            reply = chat._blocking(run)
+            reply = chat.submit(text, Result("", tuple(images)), task=task, after=after)
         finally:
-            if run.number:  # it has begun
+            if (run := chat.conversation.latest) and run is not before:  # it has begun
                 self._stopped = (chat, options.out)
-            if run.number and not options.new:
-                self._remember(run.number)
+                if not options.new:
+                    self._remember(run.number)
         return self._bind(reply)
 
     def _value(self, name: str) -> Result:
@@ -240,13 +240,13 @@ class NbtoolsMagics(Magics):
                 self._set({name: value})
             case ["resume"]:
                 aside = self._stopped[0] if self._stopped else chat
-                vars(aside).update({name: getattr(chat, name) for name in NAMES})  # a --new run sees later settings
+                aside.set(**chat.settings)  # a --new run sees later settings
                 self._bind(aside.resume())
             case ["save", path]:
                 chat.save(path := lines.path(path, self.shell.user_ns))
                 print(f"Saved {count(len(chat.messages), 'message')} to {path}.")
             case ["load", path]:
-                chat._restore(lines.path(path, self.shell.user_ns))
+                chat.restore(lines.path(path, self.shell.user_ns))
                 print(f"Loaded {chat!r}. Tools and settings are not saved: max_cost is {chat.max_cost}.")
                 self._stopped, self._made = None, (None, None, [])
             case ["reset" | "undo" as action]:

@@ -66,7 +66,7 @@ class Toolbox:
                 gone = self.named(name)
                 self._chat.tools = [held for held in self.tools.values() if held.name != gone.name]
             case ["revoke", name]:
-                self.named(name).always_allowed = False
+                self._chat.grants.revoke(self.named(name).name)
             case _:
                 raise UsageError(
                     "Write it as %tools [add EXPR | show NAME | remove NAME | revoke NAME | mcp COMMAND_OR_URL]."
@@ -99,7 +99,7 @@ class Toolbox:
             (
                 *(held.name, ", ".join(held.definition["parameters"]["properties"])),
                 held.approve if isinstance(held.approve, str) else "function",
-                *(held.always_allowed, held.parallel, bool(held.once), held.review),
+                *(held in self._chat.grants, held.parallel, bool(held.once), held.review),
                 held.description.partition("\n")[0],
             )
             for held in self.tools.values()

@@ -1,0 +1,1 @@
+"""Whether a call may run: the gate, and each source of a decision."""

@@ -1,0 +1,207 @@
+"""Takes each call of a reply through the gate: gathers the facts, gets a decision, and applies it to the call."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+from .._util.text import canonical, digest, redact
+from ..approval import gate
+from ..approval.once import OnceCall
+from ..calls import Approve, Decider, Decision, Operation, Reject, Respond, ToolCall
+from ..errors import ApprovalRequired, StorageError, spell
+from ..events import CallDecided, CallFinished, Notice
+from .call_state import CallState
+from .context import Context
+from .questions import Questions
+from .recording import Recording
+from .run import Run
+
+HISTORY_CHANGED = "Asking again: the edit, or another kernel, has changed whether this call is a repeat."
+
+
+class Clearance:
+    """For the valid calls of one reply."""
+
+    def __init__(self, context: Context, run: Run, calls: Sequence[CallState]) -> None:
+        self._context, self._run, self._calls = context, run, calls
+        self.questions = Questions(context, run)
+        self.recording = Recording(context, run)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.questions.close()
+        if isinstance(error, ApprovalRequired) and not error.calls:
+            error.calls = self._waiting()
+
+    async def allows(self, call: CallState) -> bool:
+        """Whether the call may run now. If not, it has been given its result."""
+        self._context.checkpoint()
+        try:
+            await self._decide(call)
+        except StorageError as error:
+            if not call.tool.once:  # from the user's own approver or policy
+                raise
+            notice = f"{call.tool.name} is a once tool, and cannot run without the journal. {error}"
+            self._context.emit(Notice(notice))
+            call.lack_journal()
+        if call.status == "pending":
+            return True
+        self.recording.write(call)
+        if call.record.decision:
+            self._context.emit(CallDecided(call.record))
+        self._context.emit(CallFinished(call.record))
+        await self.questions.after(call)
+        return False
+
+    def _facts(self, call: CallState, must_ask: str = "") -> gate.Facts:
+        context, run, tool = self._context, self._run, call.tool
+        rule = tool.rule(call.as_call()) if callable(tool.approve) else tool.approve
+        recorded = self.recording.find(call)
+        offers = recorded.offers if recorded and not must_ask else "nothing"
+        if rule == "deny" or offers == "result":  # these need no journal
+            return gate.Facts(rule, recorded=offers)
+        if run.loaded_from_file:
+            must_ask = must_ask or "This call was pending in a saved chat."
+        elif run.replayed and tool.once and not run.task.decide_afresh:
+            must_ask = must_ask or "This call comes from the replay file, which has no result for it."
+        granted = tool in context.memory.grants and context.deciders.person_approves
+        return gate.Facts(
+            rule,
+            runs_code=tool.runs_code,
+            granted=granted and not self.questions.earlier_failure(call),
+            earlier=self._once(call).earlier if tool.once else None,
+            recorded=offers,
+            must_ask=must_ask,
+            already_asked=bool(call.given) or self.questions.holds(call),
+        )
+
+    async def _decide(self, call: CallState) -> None:
+        """Leaves the call pending only if it is to run."""
+        must_ask = ""
+        while True:  # goes round only for a `once` call whose history was not what its decider saw
+            facts = self._facts(call, must_ask)
+            recorded = self.recording.find(call)
+            decision: Decision
+            match gate.judge(facts):
+                case gate.Deny():
+                    return call.deny()
+                case gate.UseRecorded():
+                    return self._replay(call)
+                case gate.Allow(by):
+                    decision = Approve(recorded.entry.arguments if recorded and by == "replay" else None)
+                case gate.Ask():
+                    decision, by = await self._ask(call, facts)
+            if self._apply(call, decision, by, facts.earlier):
+                return None
+            must_ask = HISTORY_CHANGED
+
+    def _replay(self, call: CallState) -> None:
+        recorded = self.recording.find(call)
+        assert recorded
+        call.replay(recorded.entry)
+        if call.status == "replayed" and self._run.origin.row is None:
+            how = spell("delete its call line there", "ask with %%ask --again")
+            self._context.emit(
+                Notice(f"{call.tool.name} did not run: the replay file has its result. To run it, {how}.")
+            )
+
+    async def _ask(self, call: CallState, facts: gate.Facts) -> tuple[Decision, Decider]:
+        if given := call.given:
+            call.given = None
+            return given, "resume"
+        is_new = self.questions.put(call, facts.earlier, self._note(call, facts))
+        if is_new and self._context.deciders.person_approves:
+            self._preview(call)
+        return await self.questions.approval(call)
+
+    def _note(self, call: CallState, facts: gate.Facts) -> str:
+        recorded = self.recording.find(call)
+        lapsed = self.questions.earlier_failure(call) if call.tool in self._context.memory.grants else ""
+        return facts.must_ask or (recorded.why_not if recorded else "") or lapsed
+
+    def _preview(self, current: CallState) -> None:
+        """Show the reply's later calls too. Each is judged afresh when its turn comes."""
+        for call in self._calls:
+            if call.index > current.index and not (call.given or self.questions.is_shown(call)):
+                with suppress(StorageError):
+                    if isinstance(gate.judge(facts := self._facts(call)), gate.Ask):
+                        self.questions.put(call, facts.earlier, self._note(call, facts))
+
+    def _apply(self, call: CallState, decision: Decision, by: Decider, seen: Operation | None) -> bool:
+        """False if the decision has to be made again."""
+        context = self._context
+        if isinstance(decision, Reject):
+            call.reject(redact(decision.reason, context.secrets), by)
+            return True
+        if isinstance(decision, Respond):
+            call.answer(decision.result, context.render(decision.result), by)
+            return True
+        edited = self._take_edit(call, decision, by)
+        if call.status != "pending":
+            return True
+        call.allow(by)
+        recorded = self.recording.find(call)
+        if call.tool.review and not (recorded and recorded.has_review(call.arguments)):
+            context.deciders.require_reviewer(call.tool.name)
+        if not call.tool.once:
+            return True
+        once = self._once(call)
+        if once.already_done and by == "resume":  # the same text was resumed before, with this same decision
+            decision, seen = Approve(), once.earlier
+        elif edited and by in ("approver", "resume") and not decision.again:
+            seen = once.earlier  # asked again, it might edit its own edit, and so make a repeat look new
+        return self._begin(call, once, decision, seen)
+
+    def _take_edit(self, call: CallState, decision: Approve, by: Decider) -> bool:
+        """Edited arguments go through the schema and the policy again. Says whether there was an edit."""
+        try:
+            if decision.arguments is None or canonical(decision.arguments) == canonical(call.arguments):
+                return False
+            call.edit(decision.arguments)
+        except (TypeError, ValueError) as error:
+            call.refuse(f"Not run: a person changed the arguments, and they are invalid: {error}", by)
+            return True
+        if call.tool.rule(call.as_call()) == "deny":
+            call.deny()
+        return True
+
+    def _begin(self, call: CallState, once: OnceCall, approval: Approve, seen: Operation | None) -> bool:
+        name, earlier = call.tool.name, once.earlier
+        match gate.judge_repeat(approval, seen, earlier):
+            case "run":
+                call.operation = once.begin(self._context.secrets)
+                if earlier and call.operation:
+                    self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
+                return call.operation is not None
+            case "reuse":
+                assert earlier
+                call.reuse(earlier)
+                return True
+            case "undecided":
+                assert earlier
+                self.questions.forget(call)
+                reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
+                raise ApprovalRequired(
+                    f"{name}: {earlier} Check what took effect, then resume, and choose "
+                    f"Run again (Approve(again=True)){reuse} or Reject."
+                )
+        self.questions.forget(call)
+        return False
+
+    def _once(self, call: CallState) -> OnceCall:
+        run, origin = self._run, self._run.origin
+        prompt = digest(origin.notebook, run.prompt, origin.row) if origin.notebook else ""
+        place = f"{call.record.iteration}.{call.index}"
+        return OnceCall(self._context.journal, call.tool, call.as_call(), call.suggested, run.id, place, prompt)
+
+    def _waiting(self) -> list[ToolCall]:
+        """Those that `auto` would allow are listed too, since after a load they need a decision like the rest."""
+        waiting = []
+        for call in self._calls:
+            if call.status == "pending" and not call.given:
+                with suppress(Exception):  # a policy or a journal that fails will do so again in this call's turn
+                    if (facts := self._facts(call)).rule != "deny":
+                        waiting.append(call.as_call(earlier=facts.earlier))
+        return waiting

@@ -1,0 +1,66 @@
+"""The layer that answers from a replay file, and records what it cannot answer."""
+
+from dataclasses import replace
+
+from ..._util.text import digest, shorten
+from ...errors import StorageError
+from ...events import Notice
+from ...providers.base import Request
+from ...storage.replay import RecordedReply, Replay
+from ..context import Context
+from ..run import Run
+from .base import Responder, Response
+from .metered import count, usage_row
+
+
+class Replayed:
+    """A request matches on what the user asked for, and not on how that is put to one provider."""
+
+    def __init__(self, inner: Responder, context: Context, run: Run, replay: Replay) -> None:
+        self._inner, self._context, self._run, self._replay = inner, context, run, replay
+        settings = context.settings
+        tools = {tool.name: tool.definition for tool in context.offered}
+        effort = [settings.reasoning_effort] if settings.reasoning_effort else []
+        self._asked = digest(
+            context.model.name, settings.system, tools, settings.max_tokens, settings.params or {}, *effort
+        )
+
+    async def respond(self, request: Request) -> Response:
+        context, key = self._context, self._key(request)
+        recorded = self._replay.replies.get(key)
+        if recorded and not self._is_failure(recorded):
+            row = usage_row(context, self._run, request, recorded.message, recorded.tokens, 0)
+            count(context, self._run, request, replace(row, tariff=replace(row.tariff, basis="replayed")))
+            return Response(recorded.message, recorded.tokens, key, replayed=True)
+        self._go_live()
+        response = await self._inner.respond(request)
+        prompt = shorten(request.messages[-1].text, 200)
+        self._replay.record(RecordedReply("reply", key, prompt, response.message, response.tokens), context.secrets)
+        return replace(response, replay_key=key)
+
+    def _key(self, request: Request) -> str:
+        run = self._run
+        key = digest(self._asked, request.tool_choice, [message.digest for message in request.messages])
+        if request.purpose == "summary":
+            return key
+        if run.occurrence is None:
+            origin = run.origin
+            run.occurrence = self._context.memory.occurrences.of(key, origin.cell or origin.source, origin.execution)
+        return digest(key, run.occurrence.number) if run.occurrence.number else key
+
+    def _is_failure(self, recorded: RecordedReply) -> bool:
+        """A reply that was cut off fails a row or a typed answer, and those deserve another try."""
+        cut = recorded.message.finish_reason in ("length", "content_filter") and not recorded.message.calls
+        fails = self._run.origin.row is not None or self._run.output is not None
+        return cut and fails and not self._context.settings.strict_replay
+
+    def _go_live(self) -> None:
+        context, replay = self._context, self._replay
+        differs = self._run.replayed
+        why = "a tool's result differs from the recording" if differs else "this request is not in the recording"
+        if context.settings.strict_replay:
+            raise StorageError(f"{replay.path}: {why}, and strict_replay forbids going live.")
+        if replay.replies and not context.told_live:
+            context.emit(Notice(f"Going live: {why} ({replay.path.name})."))
+        context.told_live = True
+        replay.check_writable()
