@@ -216,7 +216,7 @@ def with_pattern(pattern):
     return tool(find, approve="auto")
 
 
-@pytest.mark.parametrize("pattern", ["[0-9]+", "^[0-9]", r"^\p{Lu}+$"])
+@pytest.mark.parametrize("pattern", ["[0-9]+", "^[0-9]", r"^\d$", r"^\p{Lu}+$"])
 def test_a_pattern_that_servers_refuse_goes_as_words_and_is_still_checked(server, pattern):
     reply = server.chat(calls(("find", {"code": "x"})), tools=[with_pattern(pattern)]).ask("Go")
     code = aliases(server.last)["properties"]["code"]
@@ -226,8 +226,8 @@ def test_a_pattern_that_servers_refuse_goes_as_words_and_is_still_checked(server
 
 def test_a_plain_pattern_is_sent_until_it_is_refused(server):
     refusal = error(400, "Failed to initialize samplers: failed to parse grammar")
-    server.chat(refusal, tools=[with_pattern(r"^\d+$")]).ask("Go")
-    assert [aliases(request)["properties"]["code"].get("pattern") for request in server.requests] == [r"^\d+$", None]
+    server.chat(refusal, tools=[with_pattern("^[0-9]+$")]).ask("Go")
+    assert [aliases(request)["properties"]["code"].get("pattern") for request in server.requests] == ["^[0-9]+$", None]
 
 
 GENERATIONS = ['{"name": "one", "arguments": {"x": 1}}', '<function=one{"x": 1}</function>']

@@ -12,8 +12,8 @@ from ...tools.names import accepted_name
 from ..rules import Rules
 
 _PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-# llama.cpp refuses a pattern that is not anchored, and OpenAI one with \p{...}, \0 or a lookaround.
-_PLAIN_PATTERN = re.compile(r"(?!.*(\\[pP0]|\(\?[^:]))\^.*\$")
+# llama.cpp cannot use a pattern that is not anchored or has a class such as \d. OpenAI refuses \p{L} and lookarounds.
+_PLAIN_PATTERN = re.compile(r"(?!.*(\\[A-Za-z0]|\(\?[^:]))\^.*\$")
 
 
 class Definitions:
