@@ -10,8 +10,10 @@ from distributed import Client, LocalCluster
 from support import run_calls
 from wire import KEY, calls
 
-from nbtools import ToolDefinitionError, approve_all, tool
+from nbtools import approve_all, tool
 from nbtools.testing import call
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -111,11 +113,34 @@ def test_neither_the_key_nor_the_chat_leaves(shell, server, dask):
     assert len(executor.jobs) == 1 and KEY not in repr(executor.jobs)
 
 
-NOTEBOOK = """import functools, pandas as pd
-total, seen, sales = 0, [], pd.DataFrame({"n": [1]})
+NOTEBOOK = """import dataclasses, enum, functools, pathlib, re, numpy as np, pandas as pd, polars as pl
+from random import random
+total, seen, rng = 0, [], np.random.default_rng(0)
+sales = pd.DataFrame({"n": [1, 2, 3], "city": ["a", None, "b"], "day": pd.date_range("2024", periods=3)})
+sales["m"] = [4, 5, 6]
+sales["kind"] = sales.city.astype("category")
+by_day, by_both, grid = sales.set_index("day").n, sales.set_index(["city", "n"]), np.eye(3)
+chunks = pl.concat([pl.DataFrame({"a": [1]})] * 2, rechunk=False)
+words, folder = re.compile("a+"), pathlib.Path("a/b")
+class Mode(enum.Flag):
+    A, B = 1, 2
+@dataclasses.dataclass
+class Shop:
+    stock: list
+    opened = 0
+    @functools.cached_property
+    def size(self):
+        return len(self.stock)
+    def sell(self):
+        return self.stock.pop()
+shop = Shop([1, 2])
 def _bump():
     global total
     total += 1
+def _counter():
+    count = []
+    return lambda: count.append(1)
+_count = _counter()
 def _logged(function):
     return functools.wraps(function)(lambda: function())"""
 
@@ -123,26 +148,53 @@ def _logged(function):
 @pytest.mark.parametrize(
     ("cell", "name"),
     [
-        ("f()\nglobal total\ntotal = 1", "total"),
+        ("f()\nglobal fresh\nfresh = 1", "fresh"),
         ("f()\n_bump()", "total"),
-        ("f()\nsales['m'] = 1", "sales"),
+        ("f()\nrng.random()", "rng"),
+        ("f()\nrandom()", "random"),
+        ("f()\nsales.dropna(inplace=True)", "sales"),
         ("f()\nsales.loc[0, 'n'] += 1", "sales"),
-        ("f()\nseen[:] = [1]", "seen"),
+        ("f()\nchunks.extend(chunks.clone())", "chunks"),
+        ("f()\nalias = grid[0]\nalias += 1", "grid"),
         ("f()\n[seen.append(n) for n in range(2)]", "seen"),
+        ("f()\nshop.sell()", "shop"),
+        ("f()\nShop.opened += 1", "Shop.opened"),
+        ("f()\n_count()", "count"),
         ("\n@_logged\ndef f():\n    global total\n    total = 1", "total"),
     ],
 )
-def test_a_tool_that_changes_a_notebook_variable_is_refused_except_on_threads(shell, cell, name):
+def test_a_tool_that_changes_a_notebook_variable_is_an_error_except_on_threads(shell, processes, cell, name):
     tools = define(shell, NOTEBOOK, f"%%tool --parallel {cell}")
-    with pytest.raises(ToolDefinitionError, match=f"f changes the notebook variable '{name}'.*Return the value"):
-        run(tools, Recording(), call("f"))
+    [record] = run(tools, processes, call("f"))
+    assert record.status == "error" and f"changed only its copy of '{name}'. " in record.sent.text
     with ThreadPoolExecutor() as threads:
         assert run(tools, threads, call("f"))[0].status == "ok"
 
 
-def test_a_tool_may_change_its_own_copy(shell, processes):
-    cell = "%%tool --parallel f()\nmine = sales.copy()\nmine['m'] = sales.n.add(total + 1)\nint(mine.m[0])"
-    assert run(define(shell, NOTEBOOK, cell), processes, call("f"))[0].result == 2
+def test_a_bound_value_is_a_copy_too(shell, executor):
+    shell.run(NOTEBOOK + "\ndef draw(source): return source.random()")
+    bound = shell.run("shop.sell, functools.partial(draw, source=rng)")
+    sold, drawn = run([tool(function, parallel=True) for function in bound], executor, call("sell"), call("draw"))
+    assert "copy of 'self'" in sold.sent.text and "copy of 'source'" in drawn.sent.text
+
+
+READING = """%%tool --parallel f(items: list)
+import warnings
+warnings.warn("noted")
+items.clear()
+mine = sales.copy()
+mine["m"] = sales.n.add(total + 1)
+sales.values, sales.T, sales.describe(), repr(sales), sales.groupby("city").n.sum(), sales.merge(sales, on="n")
+sales[["n", "m"]].to_numpy(), sales.city.str.upper(), sales.kind.cat.codes, sales.query("n > 1"), sales.loc[1]
+by_day.resample("D").sum(), by_day["2024-01-02"], by_day.index.inferred_freq, by_both.loc["a"], by_both.unstack()
+chunks.to_numpy(), chunks.to_arrow(), chunks.sort("a"), grid @ grid.T, words.findall("a"), str(folder), hash(folder)
+shop.size, Shop([]), Mode.A | Mode.B, sorted(seen), rng.bit_generator.state
+int(mine.m[0])"""
+
+
+def test_reading_a_variable_or_changing_an_argument_raises_no_alarm(shell, executor):
+    records = run(define(shell, NOTEBOOK, READING), executor, *[call("f", items=[1])] * 3)
+    assert [record.result for record in records] == [2] * 3
 
 
 def test_a_thread_pool_is_used_and_left_open():

@@ -18,8 +18,12 @@ from wire import KEY, error
 
 from nbtools import ApprovalRequired, Approve, McpServer, NbtoolsError, ToolDefinitionError
 from nbtools.testing import call
+from nbtools.tools.mcp_secrets import secrets_of
 
 SHOP, ODD = ([sys.executable, str(Path(__file__).parent / "servers" / name)] for name in ("shop.py", "odd.py"))
+
+
+pytestmark = pytest.mark.slow
 
 
 def ended(process):
@@ -99,10 +103,12 @@ def test_the_magic_takes_a_url_and_options(shell):
 def test_a_child_gets_only_the_variables_named_and_ends_when_it_is_replaced(shell, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("SHOP_TOKEN", "for the shop")
-    shell.run(f"%tools mcp --env SHOP_TOKEN python {shlex.quote(SHOP[1])}")
+    monkeypatch.setenv("SHOP_CITY", "Saint Petersburg")
+    shell.run(f"%tools mcp --env SHOP_TOKEN,SHOP_CITY python {shlex.quote(SHOP[1])}")
     tools = shell.run("%chat").tools
     about = json.loads(run_calls(tools, call("about"))[0].result)
-    assert about["env"]["SHOP_TOKEN"] == "for the shop" and KEY not in about["env"].values()
+    assert (about["env"]["SHOP_TOKEN"], about["env"]["SHOP_CITY"]) == ("[hidden]", "Saint Petersburg")
+    assert "OPENAI_API_KEY" not in about["env"] and tools[0].secrets == ("for the shop",)
     first = psutil.Process(about["pid"])
     shell.run(f"%tools mcp python {shlex.quote(SHOP[1])}")
     assert [tool.name for tool in shell.run("%chat").tools] == [tool.name for tool in tools]
@@ -168,3 +174,66 @@ def test_without_the_sdk_the_hint_is_one_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(NbtoolsError, match=r"\A.*pip install -U mcp\Z"):
         McpServer(SHOP)
+
+
+def said(text):
+    return {"type": "text", "text": text}
+
+
+def blob(kind, data):
+    resource = {"uri": "file:///a", "mimeType": kind, "blob": base64.b64encode(data).decode()}
+    return {"type": "resource", "resource": resource}
+
+
+LINK = {"type": "resource_link", "uri": "file:///boats.csv", "name": "boats", "description": "All of them"}
+
+
+@pytest.mark.parametrize(
+    ("result", "sent"),
+    [
+        ({"content": [said("Found 2 boats.")], "structuredContent": {"ids": [4, 7]}}, 'Found 2 boats.\n{"ids":[4,7]}'),
+        ({"content": [said('{"b": 1, "a": 2}')], "structuredContent": {"a": 2, "b": 1}}, '{"b": 1, "a": 2}'),
+        ({"content": [said('{"a": 1}')], "structuredContent": {"a": True}}, '{"a": 1}\n{"a":true}'),
+        ({"content": [], "structuredContent": {"a": 1}}, '{"a":1}'),
+        ({"content": [], "structuredContent": {"code": 7}, "isError": True}, 'Error: RuntimeError: {"code":7}'),
+        ({"content": [LINK]}, "[link: boats | file:///boats.csv | All of them]"),
+        ({"content": [blob("text/csv", "я,1".encode()), blob("application/pdf", b"%PDF-1.4")]}, "я,1\n[PDF]"),
+        (
+            {"content": [said("a"), blob("image/png", b"\x89PNG\r\n")]},
+            "a\n[resource not shown: file:///a. The image cannot be read: it is damaged.]",
+        ),
+    ],
+)
+def test_nothing_of_an_answer_is_lost_or_sent_twice(shop, result, sent):
+    assert run_calls(shop, call("answer", result=result))[0].sent.text == sent
+
+
+def test_a_list_that_the_sdk_wraps_is_sent_once_and_instructions_are_kept(shop):
+    assert run_calls(shop, call("shelves"))[0].sent.text == "1\n2"
+    assert {tool.instructions for tool in shop} == {"Quote prices in roubles."}
+
+
+def test_loopback_skips_the_proxy_and_a_header_is_hidden(server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    with address("http") as url, McpServer(url, headers={"Authorization": f"Bearer {KEY}"}) as shop:
+        assert shop.tools[0](name=KEY) == "[hidden]: 3 ₽"
+    assert server.connections == 0
+
+
+def test_a_server_that_fails_to_start_cannot_show_its_secret():
+    with pytest.raises(ToolDefinitionError, match=r"Bad token \[hidden\]$"):
+        McpServer([sys.executable, "-c", "import os; exit('Bad token ' + os.environ['PAT'])"], env={"PAT": "abc12"})
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "headers", "secrets"),
+    [
+        (["s", "--api-key", "aaaa", "--token=bbbb", "--name", "cccc"], {}, {}, {"aaaa", "bbbb"}),
+        (["s"], {"DB_PASS": " aaaa\n", "GIT_AUTHOR": "bbbb", "KEY_FILE": __file__, "TOKEN": ""}, {}, {"aaaa"}),
+        (["s"], {"DB": "postgres://u:a%40aa@db/x"}, {}, {"a%40aa", "a@aa", "dTphQGFh"}),
+        ([f"https://h.example/s/{'a1' * 12}/mcp?api_key=bbbb&team=cccc"], {}, {}, {"a1" * 12, "bbbb"}),
+        (["s"], {}, {"Cookie": "id=aaaa", "Accept": "text/plain"}, {"id=aaaa", "aaaa"}),
+    ],
+)
+def test_secrets_are_told_from_ordinary_settings(words, env, headers, secrets):
+    assert set(secrets_of(words, env, headers)) == secrets

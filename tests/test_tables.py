@@ -11,7 +11,7 @@ import pytest
 
 from nbtools.calls import ToolCall
 from nbtools.notebook.kernel.publisher import capturing_displays
-from nbtools.tools import charts, tables
+from nbtools.tools import charts, readers, tables
 from nbtools.tools.invoke import invoke
 from nbtools.tools.outcomes import result_of
 
@@ -86,7 +86,7 @@ def test_awkward_tables(table, ending):
 
 
 def test_duckdb_stays_exact_without_pyarrow(monkeypatch):
-    monkeypatch.setattr(tables, "find_spec", lambda name: None)
+    monkeypatch.setattr(readers, "find_spec", lambda name: None)
     query = "select * from (values (4611686018427387905, 0.10), (null, 1)) t(n, price)"
     for run in (duckdb.sql, duckdb.connect().execute):
         assert sent(lambda run=run: run(query)).text.endswith("n,price\n4611686018427387905,0.10\n<NA>,1.00")

@@ -20,7 +20,8 @@ def split(text: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
         parsed = docstring_parser.parse(text)
     except docstring_parser.ParseError:
         return text, {}
-    notes, rest = {}, text
+    notes: dict[str, str] = {}
+    rest = text
     for entry in parsed.params:
         names = [name.strip() for name in entry.arg_name.split(",")]
         if any(name.lstrip("*\\") in parameters for name in names):

@@ -1,7 +1,7 @@
 """An MCP server's tools, through the official SDK."""
 
 import atexit
-import base64
+import ipaddress
 import math
 import os
 import shlex
@@ -12,18 +12,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, Unpack
+from urllib.parse import urlsplit
 
-from .._util.text import pretty, shorten
+from .._util.text import pretty, redact, shorten
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
-from .media import as_media
+from .mcp_content import read_answer
+from .mcp_secrets import secrets_of
 from .names import accepted_name
+from .outputs import hide
 from .tool import Options, Tool
 
 MAX_TOOLS = 5000
+SHORTEST_SECRET = 8  # A shorter one is too likely to be an ordinary word or number in a result.
 
-# A killed Python runs no clean-up, and a busy server does not notice that its input has closed. So a watcher
-# ends the server's process group (the SDK gives it its own) once either of the two has gone.
+# A killed Python, as after Restart Kernel, runs no clean-up, and a busy server does not notice that its input has
+# closed. Measured: one in a 60 s call lived on to the end of it without this watcher, and for under 1 s with it. The
+# watcher ends the server's process group (the SDK gives it its own) once either of the two has gone. Linux's
+# PR_SET_PDEATHSIG is no substitute: the SDK has no hook to set it, and it misses the server behind `npx` or `uvx`.
 _WATCHED = '(while kill -0 $PPID && kill -0 $$; do sleep 1; done; kill -9 -$$) </dev/null >/dev/null 2>&1 & exec "$@"'
 
 
@@ -58,46 +64,52 @@ class McpServer:
             raise NbtoolsError("MCP tools need the MCP SDK, version 2.4 or later: pip install -U mcp") from None
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise SettingError("timeout must be a number of seconds.")
-        self._timeout, self._stack = timeout, ExitStack()
+        self._timeout = timeout
+        self._stack = ExitStack()
+        self._all_secrets: list[str] = []  # Our own errors hide even the short ones.
         atexit.register(self.close)
         # The SDK is async, and its connection must outlive any one cell, so it gets a thread.
         self._portal = self._stack.enter_context(start_blocking_portal())
-        self._stack.callback(self._portal.call, self._portal.stop, True)  # cancels a start that was interrupted
+        self._stack.callback(self._portal.call, self._portal.stop, True)  # This cancels a start that was interrupted.
         self._log = self._stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         try:
-            client = Client(self._transport(address, env, headers), read_timeout_seconds=timeout)
+            words = _words(address)
+            self._all_secrets = secrets_of(words, env or {}, headers or {})
+            self._secrets = tuple(secret for secret in self._all_secrets if len(secret) >= SHORTEST_SECRET)
+            transport = self._http(words[0], headers or {}) if _is_url(address) else self._stdio(words, env or {})
+            client = Client(transport, read_timeout_seconds=timeout)
             self._client = self._stack.enter_context(self._portal.wrap_async_context_manager(client))
-            self.name = getattr(self._client.server_info, "name", None) or "mcp"
+            self.name = redact(getattr(self._client.server_info, "name", None) or "mcp", self._secrets)
+            self.instructions = redact(self._client.instructions or "", self._secrets).strip()
             self.tools = list(self._adopt(self._list(), prefix, set(taken), options))
         except BaseException as error:
             self._log.seek(0)
-            said = " ".join(self._log.read()[-400:].split())
+            said = " ".join(redact(self._log.read(), self._all_secrets)[-400:].split())
             said = "Check the URL, and any headers= that it needs." if _is_url(address) else said
             self.close()
             if isinstance(error, NbtoolsError) or not isinstance(error, Exception):
                 raise
-            raise ToolDefinitionError(f"Cannot use the MCP server: {_cause(error)}. {said}".strip()) from None
+            raise ToolDefinitionError(f"Cannot use the MCP server: {self._cause(error)}. {said}".strip()) from None
 
-    def _transport(
-        self, address: str | list[str], env: Mapping[str, str] | None, headers: Mapping[str, str] | None
-    ) -> Any:
+    def _http(self, url: str, headers: Mapping[str, str]) -> Any:
         import httpx2
-        from mcp.client.stdio import StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
 
-        if isinstance(address, str) and _is_url(address):
-            stripped = {name: value.strip() for name, value in (headers or {}).items()}
-            http = httpx2.AsyncClient(headers=stripped, timeout=self._timeout + 5)
-            self._stack.enter_context(self._portal.wrap_async_context_manager(http))
-            return streamable_http_client(address.strip(), http_client=http, keep_open_on_network_error=True)
-        words = shlex.split(address, posix=os.name != "nt") if isinstance(address, str) else [*map(str, address)]
-        if not words:
-            raise SettingError("Give the MCP server's command or URL.")
+        stripped = {name: value.strip() for name, value in headers.items()}
+        # A client with a transport of its own uses no proxy. A proxy would read the keys, and has another loopback.
+        direct = httpx2.AsyncHTTPTransport() if _is_loopback(url) else None
+        http = httpx2.AsyncClient(headers=stripped, timeout=self._timeout + 5, transport=direct)
+        self._stack.enter_context(self._portal.wrap_async_context_manager(http))
+        return streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+
+    def _stdio(self, words: list[str], env: Mapping[str, str]) -> Any:
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+
         if os.name == "posix":
             words = ["/bin/sh", "-c", _WATCHED, "sh", *words]
         # As in an activated environment, `python` is the one that has this notebook's packages.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-        env = {"PATH": path, **(env or {})}
+        env = {"PATH": path, **env}
         return stdio_client(StdioServerParameters(command=words[0], args=words[1:], env=env), self._log)
 
     def _wait(self, request: Callable[[], Any]) -> Any:
@@ -108,8 +120,10 @@ class McpServer:
             future.cancel()
 
     def _list(self) -> list[Any]:
-        tools, cursor, seen = [], None, set[str | None]()
-        while cursor not in seen:  # the last page has no cursor, like the first request
+        tools = []
+        cursor = None
+        seen: set[str | None] = set()
+        while cursor not in seen:  # The last page has no cursor, like the first request.
             seen.add(cursor)
             page = self._wait(partial(self._client.list_tools, cursor=cursor))
             tools += page.tools
@@ -124,12 +138,15 @@ class McpServer:
             tries = (own, f"{self.name}_{own}", *(f"{own[:56]}_{n}" for n in range(2, len(taken) + 3)))
             name = next(name for name in map(accepted_name, tries) if name not in taken)
             definition = {"name": remote.name, "description": remote.description, "input_schema": remote.input_schema}
+            definition = hide(definition, self._secrets)
             try:
                 adopted = Tool.from_schema(definition, partial(self._call, remote.name), name=name)
             except ToolDefinitionError as error:
                 warnings.warn(f"An MCP tool is left out. {error}", stacklevel=1)
                 continue
             adopted.source = f"# From the MCP server {self.name}\n{pretty(definition)}"
+            adopted.instructions = self.instructions
+            adopted.secrets = self._secrets
             taken.add(name)
             yield adopted.with_options(**options)
 
@@ -137,21 +154,25 @@ class McpServer:
         try:
             answer = self._wait(partial(self._client.call_tool, name, arguments))
         except Exception as error:
-            reason = f"No result from the MCP server, and the call may have acted: {_cause(error)}"
+            reason = f"No result from the MCP server, and the call may have acted: {self._cause(error)}"
             raise ConnectionError(reason) from None
-        parts = [_content(block) for block in answer.content]
-        text = "\n".join(part.text for part in parts)
+        result = read_answer(answer)
+        text = redact(result.text, self._secrets)
         if answer.is_error:
-            raise RuntimeError(text)
-        if not parts:
-            return answer.structured_content
-        images = tuple(image for part in parts for image in part.images)
-        return Result(text, images) if images else text
+            raise RuntimeError(text or "The MCP server reported an error, and gave no reason.")
+        if not answer.content:
+            return hide(answer.structured_content, self._secrets)
+        return Result(text, result.images) if result.images else text
+
+    def _cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return redact(str(error), self._all_secrets).rstrip(".") or type(error).__name__
 
     def close(self) -> None:
         """Disconnect, and end the server if it is our child. This also happens when Python exits."""
         atexit.unregister(self.close)
-        with suppress(Exception):  # it may be dead already
+        with suppress(Exception):  # It may be dead already.
             self._stack.close()
 
     def __enter__(self) -> Self:
@@ -168,20 +189,24 @@ class McpServer:
 
 
 def _is_url(address: object) -> bool:
-    return str(address).lstrip().startswith(("http://", "https://"))
+    return isinstance(address, str) and address.lstrip().startswith(("http://", "https://"))
 
 
-def _content(block: Any) -> Result:
-    inner = getattr(block, "resource", block)
-    if (text := getattr(inner, "text", None)) is not None:
-        return Result(text)
-    data = getattr(inner, "data", None) or getattr(inner, "blob", None)
-    if data and (inner.mime_type or "").startswith("image/") and (image := as_media(base64.b64decode(data))):
-        return Result("[image]", (image,))
-    return Result(f"[{block.type} not shown: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}]")
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
 
 
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return str(error).rstrip(".") or type(error).__name__
+def _words(address: str | list[str]) -> list[str]:
+    """A command's words, or a URL as the only one."""
+    if not isinstance(address, str):
+        words = [str(word) for word in address]
+    else:
+        words = [address.strip()] if _is_url(address) else shlex.split(address, posix=os.name != "nt")
+    if not words:
+        raise SettingError("Give the MCP server's command or URL.")
+    return words

@@ -40,7 +40,7 @@ def as_media(data: bytes | bytearray) -> Media | None:
         if len(data) > MAX_PDF:
             raise SettingError(f"The PDF is over the limit of {MAX_PDF // 10**6} MB. Send some pages, or its text.")
         return _media(kind, data)
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(io.BytesIO(data)) as image:
@@ -49,7 +49,7 @@ def as_media(data: bytes | bytearray) -> Media | None:
                 return _scaled(image)
             image.load()  # A provider would refuse a damaged picture, and with it every later request.
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = "it is damaged" if isinstance(error, Image.UnidentifiedImageError) else str(error).rstrip(".")
+        reason = "it is damaged" if isinstance(error, UnidentifiedImageError) else str(error).rstrip(".")
         raise SettingError(f"The image cannot be read: {reason}.") from None
     return _media(kind, data)
 

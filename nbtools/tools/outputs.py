@@ -86,17 +86,18 @@ class OutputLog:
 
 def hidden(output: Output, secrets: Sequence[str]) -> Output:
     """The same output, with the secrets hidden."""
-
-    def hide(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {hide(key): hide(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [hide(item) for item in value]
-        return redact(value, secrets) if isinstance(value, str) else value
-
     if isinstance(output, Displayed):
-        return replace(output, data=hide(output.data), metadata=hide(output.metadata))
-    return Printed(hide(output.text)) if isinstance(output, Printed) else output
+        return replace(output, data=hide(output.data, secrets), metadata=hide(output.metadata, secrets))
+    return Printed(redact(output.text, secrets)) if isinstance(output, Printed) else output
+
+
+def hide(value: Any, secrets: Sequence[str]) -> Any:
+    """A copy of a JSON value, with the secrets hidden."""
+    if isinstance(value, dict):
+        return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [hide(item, secrets) for item in value]
+    return redact(value, secrets) if isinstance(value, str) else value
 
 
 def _start_of_secret(text: str, secrets: Sequence[str]) -> int:

@@ -55,6 +55,18 @@ class _Reading:
         return digest(self.source)
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A function with one call's arguments. Unlike a partial, it keeps them apart from values that the user bound."""
+
+    function: Callable[..., Any]
+    positional: list[Any]
+    named: Json
+
+    def __call__(self) -> Any:
+        return self.function(*self.positional, **self.named)
+
+
 class Tool:
     """A function that a model may call. It can still be called as before.
 
@@ -224,7 +236,7 @@ class Tool:
         """The function with checked values filled in."""
         named = dict(values)
         first = [named.pop(parameter.name, parameter.default) for parameter in self._current.by_position]
-        return partial(self.function, *first, **named)
+        return Bound(self.function, first, named)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -167,7 +167,7 @@ def _evaluated(validator: Any, instance: Json, schema: Json) -> set[str]:
         if "additionalProperties" in node or (node is not schema and "unevaluatedProperties" in node):
             return set(instance)
         names |= _declared(validator, instance, node)
-        parts = [*subschemas(node, ("allOf", "anyOf", "oneOf", "if"))]
+        parts: list[Any] = [*subschemas(node, ("allOf", "anyOf", "oneOf", "if"))]
         parts += [part for name, part in node.get("dependentSchemas", {}).items() if name in instance]
         if "if" in node:
             parts.append(node.get("then" if _accepts(validator, instance, node["if"]) else "else"))

@@ -12,9 +12,9 @@ import PIL.Image
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 
-server = MCPServer("shop")
+server = MCPServer("shop", instructions="Quote prices in roubles.")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True, destructive_hint=False))
@@ -57,6 +57,17 @@ def die() -> str:
 @server.tool()
 def about() -> dict:
     return {"pid": os.getpid(), "env": dict(os.environ)}
+
+
+@server.tool()
+def shelves() -> list[int]:
+    return [1, 2]
+
+
+@server.tool()
+def answer(result: dict) -> CallToolResult:
+    """Gives whatever answer it is asked for."""
+    return CallToolResult.model_validate(result)
 
 
 if len(sys.argv) > 1:
