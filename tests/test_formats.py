@@ -96,8 +96,8 @@ MARK = b',"cache_control":{"type":"ephemeral"}'
 
 
 def test_each_request_begins_with_the_bytes_of_the_last(server, api):
-    chat = server.chat(signed(api), calls(ONE, ONE), tools=[one], system="Be brief", api=api, tool_choice="required")
-    chat.ask("First")
+    chat = server.chat(signed(api), calls(ONE, ONE), tools=[one], system="Be brief", api=api)
+    chat.ask("First", tool_choice="required")
     chat.ask("Second")
     bodies = [request.raw.replace(MARK, b"") for request in server.requests]
     assert len(bodies) == 4

@@ -14,6 +14,7 @@ from support import eventually
 from wire import Direct
 
 from nbtools import Chat, ProviderError
+from nbtools.events import Retrying
 from nbtools.messages import Message
 
 pytestmark = pytest.mark.model
@@ -58,6 +59,14 @@ def test_a_growing_conversation_passes_while_it_is_cached_and_fails_when_its_sta
     with pytest.raises(ProviderError) as caught:
         model.respond([*messages, Message("user", SENTENCE * 16)])
     assert caught.value.too_long
+
+
+def test_a_chat_is_shortened_and_goes_on_and_the_person_is_told_how_to_avoid_that(ollama):
+    events = []
+    chat = Chat("tiny", base_url=ollama.url, max_tokens=2, timeout=30, on_event=events.append)
+    for _ in range(4):
+        chat.ask(SENTENCE * 16)
+    assert any("OLLAMA_CONTEXT_LENGTH" in event.reason for event in events if isinstance(event, Retrying))
 
 
 @pytest.mark.parametrize("filler", "= ")

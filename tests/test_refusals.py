@@ -86,6 +86,11 @@ def test_a_preferred_tool_is_forced_where_it_can_be_and_never_asked_for_in_words
     assert [(choice(request), request.prompts) for request in server.requests] == [(sent, ["Go"])]
 
 
+def test_a_typed_answer_with_no_other_tool_takes_one_request(server, api):
+    server.default = lambda request: "Four" if choice(request) == "auto" else calls(("final_answer", {"value": 4}))
+    assert (server.chat(api=api).ask("2 + 2?", output=int).value, len(server.requests)) == (4, 1)
+
+
 def test_rows_that_meet_the_same_refusal_together_are_all_mended(server):
     together = threading.Barrier(6)
 
@@ -292,6 +297,12 @@ def test_a_paused_reply_goes_back_as_it_is_until_it_is_finished(server, text):
     assert b"srvtoolu_1" not in server.last.raw
     Direct(server, api="chat").respond([prompt, paused, rest, prompt])
     assert "assistant assistant" not in " ".join(roles(server.last))
+
+
+def test_a_run_goes_on_after_a_pause(server):
+    paused = whole({"content": [{"type": "text", "text": "Let me search."}, SEARCH], "stop_reason": "pause_turn"})
+    assert server.chat(paused, "Two boats.", api="messages").ask("Go").text == "Two boats."
+    assert roles(server.last) == ["user", "assistant"]
 
 
 def test_an_interrupted_reply_is_never_the_last_message(server, api):

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 from wire import Direct, Say, error, render, whole
 
-from nbtools import ProviderError, SettingError
+from nbtools import Prices, ProviderError, SettingError
 from nbtools.messages import Message
 from nbtools.providers.failures import failure
 
@@ -77,6 +77,12 @@ def test_the_highest_limit_is_learned_from_one_refusal(server, api, status, word
     for budget in (300_000, 299_000, 5000):
         model.respond(token_budget=budget)
     assert [limit(request) for request in server.requests[1:]] == [8192, 8192, 5000]
+
+
+def test_a_generous_max_cost_does_not_end_a_run(server, api):
+    server.default = lambda r: error(400, TOO_HIGH[1][1].format(sent=limit(r))) if limit(r) > 8192 else "Hi"
+    chat = server.chat(api=api, max_cost=1, prices=Prices(input=1, output=5), retries=0)
+    assert (chat.ask("First").text, chat.ask("Second").text, len(server.requests)) == ("Hi", "Hi", 3)
 
 
 def test_a_refusal_that_gives_no_number_halves_the_limit(server):

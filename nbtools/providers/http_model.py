@@ -64,7 +64,7 @@ class HttpModel(Model):
         except RejectedCall as rejected:
             message = reader.rejected_call(self._fit_to_show(rejected.message), rejected.generation, number)
         except ProviderError as error:
-            error.mended = self._learn(error, request, written)
+            error.mended = self._learn(error, written)
             error.message = self._fit_to_show(error.message)
             error.args = (error.message,)
             raise
@@ -80,20 +80,15 @@ class HttpModel(Model):
             writer = self._last_writer = FORMATS[endpoint.api].writer(endpoint, rules, setup)
         return writer
 
-    def _learn(self, error: ProviderError, request: Request, sent: Written) -> bool:
+    def _learn(self, error: ProviderError, sent: Written) -> bool:
         """Whether the request would now be written differently, so that it is worth sending again."""
-        memory = self._memory
-
-        def changed_by(rules: Rules) -> bool:
-            return self._writer(request.setup, rules).write(request).body != sent.body
-
-        with memory.lock:
-            for rules in lessons(error, sent, sent.rules):
-                if changed_by(rules):
+        for rules in lessons(error, sent):
+            if self._writer(sent.request.setup, rules).write(sent.request).body != sent.body:
+                with self._memory.lock:
                     # Another row of a `map` may have learned something since. That is tried first, and never undone.
-                    if memory.rules is sent.rules:
-                        memory.rules = rules
-                    return True
+                    if self._memory.rules is sent.rules:
+                        self._memory.rules = rules
+                return True
         return False
 
     def _fit_to_show(self, words: str) -> str:

@@ -38,8 +38,9 @@ def memory_of(owner: object, endpoint: Endpoint) -> Memory:
     return held.get(key) or held.setdefault(key, Memory(known_rules(endpoint)))
 
 
-def lessons(error: ProviderError, sent: Written, rules: Rules) -> Iterator[Rules]:
+def lessons(error: ProviderError, sent: Written) -> Iterator[Rules]:
     """The rules that this refusal suggests, the likeliest first."""
+    rules = sent.rules
     said = f"{error.status}: {' '.join(error.message[:4000].lower().split())}"
     matching = [changes for pattern, changes in LESSONS if re.search(pattern, said)]
     for changes in matching:
@@ -49,7 +50,7 @@ def lessons(error: ProviderError, sent: Written, rules: Rules) -> Iterator[Rules
     if sent.thinking_option and not error.retryable and re.search(THINKING_REFUSED, said):
         yield replace(rules, refused_thinking=rules.refused_thinking | {sent.thinking_option})
     elif sent.own_limit:
-        yield from _lower_limits(said.partition(": ")[2], error.window, sent.own_limit, sent.input_tokens, rules)
+        yield from _lower_limits(said.partition(": ")[2], error.window, sent.own_limit, sent.request.size, rules)
 
 
 def _lower_limits(said: str, window: int | None, limit: int, estimate: int, rules: Rules) -> Iterator[Rules]:

@@ -30,19 +30,21 @@ class TruncationCheck:
 
     def check(self, request: Request, counted: int) -> None:
         """Raise a ProviderError if the server read only part of the request."""
-        last = request.messages[-1].tokens + len(request.setup.system or "") // 4
-        filled = counted >= 512 and counted.bit_count() == 1  # windows are powers of two
-        if (least := self._least(request)) <= counted and not (filled and counted >= 2048 and 2 * last > counted):
+        least = self._least(request)
+        is_round = counted >= 512 and counted.bit_count() == 1  # as windows are
+        # Text with many tokens to a word can be cut and still pass the floor, but then the count is the window itself.
+        fills_window = is_round and counted >= SMALLEST_DEFAULT and 2 * request.messages[-1].tokens > counted
+        if counted >= least and not fills_window:
             if len(self._counts) > REMEMBERED:
                 self._counts = {}
             self._counts[_key(request, request.messages)] = counted
             return
         error = ProviderError(
-            f"Ollama read only {counted:,} tokens of the conversation, and dropped the rest.",
-            hint=f"Start Ollama with a larger OLLAMA_CONTEXT_LENGTH. {too_long_hint()}",
+            f"Ollama read only {counted:,} tokens of the conversation. To read more, raise its OLLAMA_CONTEXT_LENGTH.",
+            hint=too_long_hint(),
         )
         error.too_long = True
-        error.window = counted if filled else self._likely_window(counted, least)
+        error.window = counted if is_round else self._likely_window(counted, least)
         raise error
 
     def _least(self, request: Request) -> int:

@@ -57,7 +57,7 @@ class Limit:
             return None
         limit = min(limit, rules.highest_limit or limit)
         if rules.shared_window:
-            room = rules.shared_window - sum(message.tokens for message in request.messages)
+            room = rules.shared_window - request.size
             if limit >= room and not self.default:
                 return None  # the server stops at the end of its window, which comes before the budget's
             # A tenth is spared for the error in our estimate of what is added later. With no room, the server decides.

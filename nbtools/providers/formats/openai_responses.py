@@ -124,6 +124,8 @@ class ResponsesReader(Reader):
         thoughts: list[str] = []
         self.calls = []
         for item in self._items:
+            if not string(item["type"]):
+                raise ValueError("an item has no type")  # sent back, it would spoil every later request
             parts = item.get("content") or []
             if item["type"] == "function_call":
                 call = self.open_call()

@@ -29,14 +29,10 @@ class Written:
 
     body: bytes
     rules: Rules
-    messages: Sequence[Message]
+    request: Request
     history: list[bytes]
     thinking_option: str
     own_limit: int | None  # the limit on the reply, if it is ours and not the user's
-
-    @property
-    def input_tokens(self) -> int:
-        return sum(message.tokens for message in self.messages)
 
 
 class Writer(ABC):
@@ -102,7 +98,7 @@ class Writer(ABC):
         history = self._history(messages)
         closing = b"," + encode(tail)[1:] if tail else b"}"
         body = b'%s,"%s":[%s]%s' % (self._head, self.history_field, b",".join(self.framed(history)), closing)
-        return Written(body, self.rules, request.messages, history, self._thinking_option, own_limit)
+        return Written(body, self.rules, request, history, self._thinking_option, own_limit)
 
     def accept(self, reply: Message, written: Written) -> Message:
         """The reply with real names in its calls, and with an `origin` that says who may see its thinking again."""
