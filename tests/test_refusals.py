@@ -138,6 +138,24 @@ def test_a_refusal_that_mending_does_not_cure_is_raised_in_the_end(server, api, 
     assert len({request.raw for request in server.requests}) == len(server.requests) < 9
 
 
+WORDS = [
+    "max_tokens",
+    "too large",
+    "context length is",
+    "Request too large Limit",
+    ", Requested",
+    "tool_choice invalid",
+]
+
+
+@given(st.lists(st.sampled_from(WORDS) | st.integers(0, 10**6).map(str) | st.just("9" * 5000), max_size=7))
+def test_whatever_a_refusal_says_the_mending_ends_and_the_limit_stays_usable(server, api, words):
+    server.default = error(400, " ".join(words))
+    with pytest.raises(ProviderError):
+        Direct(server, api=api, tools=[one.definition]).respond(tool_choice="one", token_budget=50_000)
+    assert all(900 <= value <= 50_000 for name, value in server.last.body.items() if name.startswith("max_"))
+
+
 @pytest.mark.parametrize("url", ["https://api.openai.com/v1", "https://ours.openai.azure.com/openai/v1"])
 def test_recent_gpt_models_get_their_tools_through_responses(url):
     settings = {"base_url": url, "api_key": "k", "tools": [one]}
@@ -358,6 +376,7 @@ def test_a_cost_in_litellms_header_is_reported(server, header, cost):
     ("status", "body", "fatal"),
     [
         (400, {"message": "Flagged input: 'declined for insufficient funds'"}, False),
+        (None, {"message": "Flagged input: 'declined for insufficient funds'"}, False),
         (422, {"message": "Bad field", "input": "my credit balance, and the context window"}, False),
         (400, {"message": "Your credit balance is too low to access the Anthropic API."}, True),
         (400, {"message": "Stopped", "code": "billing_hard_limit_reached"}, True),

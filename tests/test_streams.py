@@ -56,6 +56,7 @@ def test_any_chunking_gives_the_same_message_as_the_whole_reply(api, say, data, 
     assert outcomes[0] == outcomes[1]
 
 
+@pytest.mark.slow
 def test_a_reply_that_ends_at_any_byte_runs_all_of_its_calls_or_none(api, stream):
     wanted = [{"x": "я", "y": 12}, {}]
     data = body(calls(("f", wanted[0]), ("f", "")), api, stream)
@@ -110,6 +111,7 @@ def check_whole(session):
 
 
 @settings(max_examples=100)
+@pytest.mark.slow
 @given(data=st.data())
 def test_a_mutated_reply_raises_only_our_own_error_and_leaves_the_chat_whole(api, stream, data):
     chunks = render(Say("Hi", [("f", {"x": 1})]), api, stream).chunks
@@ -201,6 +203,7 @@ for _ in range(int(sys.argv[2])):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on address space needs Linux")
+@pytest.mark.slow
 def test_a_reply_past_a_limit_is_refused_under_a_cap_on_memory(server):
     megabyte = b"a" * 1_000_000
     gigabyte = [megabyte] * 1000

@@ -95,6 +95,16 @@ def test_stubs_and_summaries_in_the_middle_of_a_tool_loop_are_accepted(server):
     assert [step(), step()] == [[], [10]]
 
 
+def test_a_conversation_goes_on_after_it_is_compacted(server, claude):
+    for prompt in ("First", "Second", "Third"):
+        claude.ask(prompt * 200)
+    claude.compact()
+    claude.ask("Fourth")
+    assert "First" * 200 not in server.last.prompts and kept(server) == []
+    claude.ask("Fifth")
+    assert len(kept(server)) == 1
+
+
 def test_the_fake_refuses_stale_thinking(server, claude):
     claude.ask("First")
     claude.ask("Second")

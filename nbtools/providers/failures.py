@@ -110,7 +110,7 @@ def _wait_hint() -> str:
 
 
 def _lacks_credit(code: int | None, said: str, labels: str) -> bool:
-    if code in (400, 422):  # these often quote the prompt, which may be about someone else's money
+    if code in (400, 422, None):  # these often quote the prompt, which may be about someone else's money
         return bool(re.match(_OPENS_WITH_NO_CREDIT, said) or re.search(_NO_CREDIT, labels))
     return code == 402 or bool(re.search(_NO_CREDIT, said))
 

@@ -57,7 +57,9 @@ class Writer(ABC):
         sent = {name: value for name, value in fields.items() if value is not None and name not in self._limit.names}
         self._head = encode(sent).removesuffix(b"}")  # left open for the conversation
         # A message's wire form depends on these alone, so it can be kept on the message from one run to the next.
-        self._style = (endpoint.origin, rules.needs_reasoning_content, rules.needs_signatures, rules.user_after_tool)
+        self._style = (
+            f"{endpoint.origin} {rules.needs_reasoning_content, rules.needs_signatures, rules.user_after_tool}"
+        )
 
     @abstractmethod
     def head(self) -> Json:
