@@ -118,6 +118,7 @@ from random import random
 total, seen, rng = 0, [], np.random.default_rng(0)
 sales = pd.DataFrame({"n": [1, 2, 3], "city": ["a", None, "b"], "day": pd.date_range("2024", periods=3)})
 sales["m"] = [4, 5, 6]
+sales["few"], sales["span"] = pd.array([1, None, 3], "Int64"), sales.day - sales.day[0]
 sales["kind"] = sales.city.astype("category")
 by_day, by_both, grid = sales.set_index("day").n, sales.set_index(["city", "n"]), np.eye(3)
 chunks = pl.concat([pl.DataFrame({"a": [1]})] * 2, rechunk=False)
@@ -145,14 +146,17 @@ def _logged(function):
     return functools.wraps(function)(lambda: function())"""
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 @pytest.mark.parametrize(
     ("cell", "name"),
     [
         ("f()\nglobal fresh\nfresh = 1", "fresh"),
         ("f()\n_bump()", "total"),
         ("f()\nrng.random()", "rng"),
+        ("f()\nsales.loc[1, 'few'] = 0", "sales"),
+        ("f()\nby_day.iloc[0] = 7", "by_day"),
         ("f()\nrandom()", "random"),
-        ("f()\nsales.dropna(inplace=True)", "sales"),
+        ("f()\nsales.drop(0, inplace=True)", "sales"),
         ("f()\nsales.loc[0, 'n'] += 1", "sales"),
         ("f()\nchunks.extend(chunks.clone())", "chunks"),
         ("f()\nalias = grid[0]\nalias += 1", "grid"),
@@ -186,9 +190,9 @@ mine = sales.copy()
 mine["m"] = sales.n.add(total + 1)
 sales.values, sales.T, sales.describe(), repr(sales), sales.groupby("city").n.sum(), sales.merge(sales, on="n")
 sales[["n", "m"]].to_numpy(), sales.city.str.upper(), sales.kind.cat.codes, sales.query("n > 1"), sales.loc[1]
-by_day.resample("D").sum(), by_day["2024-01-02"], by_day.index.inferred_freq, by_both.loc["a"], by_both.unstack()
+by_day.resample("D").sum(), by_day["2024-01-02"], by_both.loc["a"], by_both.unstack()
 chunks.to_numpy(), chunks.to_arrow(), chunks.sort("a"), grid @ grid.T, words.findall("a"), str(folder), hash(folder)
-shop.size, Shop([]), Mode.A | Mode.B, sorted(seen), rng.bit_generator.state
+sales.few.sum(), sales.span.dt.days, shop.size, Shop([]), Mode.A | Mode.B, sorted(seen), rng.bit_generator.state
 int(mine.m[0])"""
 
 

@@ -208,9 +208,13 @@ def test_nothing_of_an_answer_is_lost_or_sent_twice(shop, result, sent):
     assert run_calls(shop, call("answer", result=result))[0].sent.text == sent
 
 
-def test_a_list_that_the_sdk_wraps_is_sent_once_and_instructions_are_kept(shop):
+def test_a_list_that_the_sdk_wraps_is_sent_once(shop):
     assert run_calls(shop, call("shelves"))[0].sent.text == "1\n2"
-    assert {tool.instructions for tool in shop} == {"Quote prices in roubles."}
+
+
+def test_the_servers_instructions_reach_the_model_once(shop, server):
+    server.chat(tools=[shop]).ask("Go")
+    assert server.last.raw.count(b"Quote prices in roubles.") == 1
 
 
 def test_loopback_skips_the_proxy_and_a_header_is_hidden(server, monkeypatch):

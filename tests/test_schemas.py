@@ -363,3 +363,8 @@ def test_values_sent_as_text_at_any_depth_come_back_exactly(rows, random):
 
 
 ROWS = taking(list[dict[str, int | bool]])
+
+
+def test_a_mended_call_runs_and_its_record_keeps_what_the_model_sent():
+    record = run(taking(int), {"x": "4"})
+    assert (record.status, record.proposed, record.arguments) == ("ok", {"x": "4"}, {"x": 4})

@@ -140,3 +140,11 @@ def test_a_chart_with_no_renderer_is_described_whether_returned_or_displayed(she
 def test_a_chart_with_a_renderer_is_a_picture():
     result = sent(altair_chart)
     assert (result.text, result.images[0].media_type) == ("[image 1]", "image/png")
+
+
+def test_displaying_a_cursor_does_not_use_it_up(shell):
+    from IPython.display import display
+
+    rows = duckdb.connect().execute("select 7 as n")
+    with capturing_displays(shell):
+        assert sent(lambda: display(rows) or rows).text.endswith("n\n7")

@@ -98,6 +98,18 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if is_a(value, "pandas", "DataFrame"):
             columns = [column.array for _, column in value.items()]
             return tuple, ([value.index, value.columns, value.attrs, columns],)
+        if is_a(value, "pandas", "Series"):
+            return tuple, ([value.index, value.name, value.attrs, value.array],)
+        if is_a(value, "pandas", "Categorical"):
+            return tuple, ([value.categories, value.ordered, value.codes],)
+        if is_a(value, "pandas.arrays", "DatetimeArray", "TimedeltaArray", "PeriodArray"):
+            return tuple, ([str(value.dtype), value.asi8],)
+        if is_a(value, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
+            return tuple, ([str(value.dtype), value.isna(), value.to_numpy(value.dtype.type, na_value=0)],)
+        if is_a(value, "pandas.arrays", "NumpyExtensionArray"):
+            return tuple, ([str(value.dtype), value.__array__()],)
+        if is_a(value, "polars", "Series"):
+            return tuple, ([value.to_frame()],)
         if is_a(value, "polars", "DataFrame"):
             return tuple, ([str(value.schema), value.hash_rows().to_list() if value.width else []],)
         if cached := _cached_names(type(value)):

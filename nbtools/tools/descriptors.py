@@ -67,6 +67,17 @@ _lock = threading.RLock()
 _diversion: _Diversion | None = None
 
 
+def _forget() -> None:
+    """A forked child has neither the thread that reads the pipe, nor any that may have held the lock."""
+    global _lock, _diversion
+    _lock = threading.RLock()
+    _diversion = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
+
+
 @contextmanager
 def diverted(sink: Callable[[str], None]) -> Iterator[None]:
     """What is written to the descriptors meanwhile goes to `sink`."""

@@ -12,6 +12,7 @@ from .displays import form_of_bundle
 from .invoke import Outcome
 from .outputs import DisplayedValue, hidden
 from .results import Renderer, render
+from .tables import read_stream
 
 NOTHING = "Done. The tool returned nothing."
 MAX_ERROR = 2000  # characters
@@ -53,9 +54,9 @@ def _result(outcome: Outcome, limit: int, secrets: Sequence[str]) -> Result:
     if not isinstance(outcome.value, WithOutput | None):
         return render(outcome.value, limit, secrets)
     ending = outcome.value or WithOutput()
-    outcome.value = ending.value
+    outcome.value = read_stream(ending.value)
     outcome.error = outcome.traceback = redact(ending.error, secrets)
-    result = in_order(outcome.outputs, limit, secrets, ending.error or ending.value)
+    result = in_order(outcome.outputs, limit, secrets, ending.error or outcome.value)
     return Result(result.text or NOTHING, result.images, bool(ending.error))
 
 

@@ -22,7 +22,7 @@ from .displays import form_of_object
 from .frames import array_text, frame_text
 from .kinds import fields_of, is_a
 from .media import as_media, from_pillow, media_type, names_media
-from .tables import excerpt
+from .tables import excerpt, read_stream
 
 __all__ = ["CUT", "Renderer", "attach", "cut", "fields_of", "is_a", "names_media", "render"]
 
@@ -137,7 +137,7 @@ class Renderer:
                 self._labels[figure] = self._label(figure)
                 figures.close(figure)
             return self._labels[figure]
-        if (table := excerpt(value)) is not None:
+        if (table := excerpt(read_stream(value))) is not None:
             return frame_text(table, self._limit)
         if is_a(value, "pyarrow", "Scalar"):
             return self._convert(value.as_py())

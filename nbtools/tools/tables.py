@@ -17,7 +17,7 @@ def excerpt(value: Any, rows: int = MAX_ROWS, columns: int = MAX_COLUMNS) -> Exc
     """The first `columns` columns, with `rows` rows from the two ends. None if the value is no table."""
     if isinstance(value, Excerpt):
         return value.narrowed(rows, columns)
-    table = table_of(read_stream(value))
+    table = table_of(value)  # A cursor does not count, since looking at it would use it up.
     return table.excerpt(rows, columns) if table else None
 
 
