@@ -158,6 +158,16 @@ def test_displays_updates_and_clears_are_kept_in_order_and_stay_out_of_the_cell(
     assert not {"publish", "clear_output"} & vars(shell.display_pub).keys()
 
 
+def test_a_key_that_a_preview_cuts_short_is_hidden_too(shell):
+    import pandas as pd
+    from IPython.display import display
+
+    key = KEY * 8
+    with capturing_displays(shell):
+        [shown] = invoke(lambda: display(pd.DataFrame({"key": [key]})), CALL, secrets=[key]).outputs
+    assert "0123" not in str(shown.data) and "[hidden]..." in shown.data["text/html"]
+
+
 def test_figures_that_are_shown_or_left_open_are_displays_and_others_are_left_alone():
     import matplotlib.pyplot as plt
 

@@ -112,7 +112,8 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return tuple, ([value.to_frame()],)
         if is_a(value, "polars", "DataFrame"):
             return tuple, ([str(value.schema), value.hash_rows().to_list() if value.width else []],)
-        if cached := _cached_names(type(value)):
+        kind: type = type(value)
+        if cached := _cached_names(kind):
             make, arguments, state, *rest = [*value.__reduce_ex__(4), None, None][:5]
             if isinstance(state, dict):
                 state = {name: item for name, item in state.items() if name not in cached}

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._util.text import HIDDEN, dumps, redact
-from ..calls import Cleared, Displayed, Output, Printed
+from ..calls import Displayed, Output, Printed
 from ..messages import Result
 from .cutting import cut, cut_point
 from .displays import form_of_bundle
 from .invoke import Outcome
-from .outputs import DisplayedValue, hidden
+from .outputs import DisplayedValue, hidden, still_shown
 from .results import Renderer, render
 from .tables import read_stream
 
@@ -62,7 +62,7 @@ def _result(outcome: Outcome, limit: int, secrets: Sequence[str]) -> Result:
 
 def in_order(outputs: Sequence[Output], limit: int, secrets: Sequence[str] = (), last: Any = None) -> Result:
     """What a person would see once the call is over, and then the `last` value, which long output cannot crowd out."""
-    values = [_value_of(output) for output in _still_shown(outputs)]
+    values = [_value_of(output) for output in still_shown(outputs)]
     values = [value for value in values if not isinstance(value, str) or value]
     if last is not None:
         values.append(last)
@@ -74,21 +74,6 @@ def in_order(outputs: Sequence[Output], limit: int, secrets: Sequence[str] = (),
     start, end = "\n".join(texts[:-1]), texts[-1]
     end = cut(end, max(limit // 2, limit - len(start) - 1))
     return Result(f"{cut(start, max(limit // 2, limit - len(end) - 1))}\n{end}", tuple(renderer.media))
-
-
-def _still_shown(outputs: Sequence[Output]) -> list[Printed | Displayed]:
-    """Applies each clear and each update."""
-    shown: list[Printed | Displayed] = []
-    for output in outputs:
-        if isinstance(output, Cleared):
-            shown = []
-        elif isinstance(output, Displayed) and output.update:
-            shown = [output if isinstance(old, Displayed) and old.id == output.id else old for old in shown]
-        elif isinstance(output, Printed) and shown and isinstance(shown[-1], Printed):
-            shown[-1] = Printed(shown[-1].text + output.text)
-        else:
-            shown.append(output)
-    return shown
 
 
 def _value_of(output: Printed | Displayed) -> Any:

@@ -1,16 +1,18 @@
 """What one call has printed and displayed: in order, with secrets hidden, and bounded in memory."""
 
+import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from .._util.text import redact
+from .._util.text import HIDDEN, redact
 from ..calls import Cleared, Displayed, Output, Printed
 
 KEPT = 1_000_000  # About this many characters are kept from each end of a call's output.
+KEY_START = 12  # This many characters of a key, before an ellipsis, are taken to be that key.
 GAP = Printed("\n[Output is left out here, as there was too much to keep.]\n")
 
 
@@ -92,12 +94,16 @@ def hidden(output: Output, secrets: Sequence[str]) -> Output:
 
 
 def hide(value: Any, secrets: Sequence[str]) -> Any:
-    """A copy of a JSON value, with the secrets hidden."""
+    """A copy of a JSON value, with the secrets hidden, and also what is left of one that a preview cut short."""
     if isinstance(value, dict):
         return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [hide(item, secrets) for item in value]
-    return redact(value, secrets) if isinstance(value, str) else value
+    if isinstance(value, str):
+        value = redact(value, secrets)
+        for start in (secret[:KEY_START] for secret in secrets if secret[:KEY_START] in value):
+            value = re.sub(re.escape(start) + r"[\w-]*+(?=\.\.\.|…)", HIDDEN, value)
+    return value
 
 
 def _start_of_secret(text: str, secrets: Sequence[str]) -> int:
@@ -119,7 +125,22 @@ def _size(output: Output) -> int:
     return 4 + (len(output.text) if isinstance(output, Printed) else 0)
 
 
-def _joined(outputs: list[Output]) -> Iterator[Output]:
+def still_shown(outputs: Iterable[Output]) -> list[Printed | Displayed]:
+    """What is left after each clear and each update, with neighbouring prints joined."""
+    shown: list[Printed | Displayed] = []
+    for output in _joined(outputs):
+        if isinstance(output, Cleared):
+            shown = []
+        elif isinstance(output, Displayed) and output.update:
+            shown = [output if isinstance(old, Displayed) and old.id == output.id else old for old in shown]
+        elif isinstance(output, Printed) and shown and isinstance(shown[-1], Printed):  # An update lay between.
+            shown[-1] = Printed(shown[-1].text + output.text)
+        else:
+            shown.append(output)
+    return shown
+
+
+def _joined(outputs: Iterable[Output]) -> Iterator[Output]:
     for is_text, group in groupby(outputs, lambda output: isinstance(output, Printed)):
         if is_text:
             yield Printed(printed_text(list(group)))

@@ -12,7 +12,7 @@ from .problems import Problem as Problem
 from .quick import surely_valid
 
 if TYPE_CHECKING:
-    from .validation import Validator
+    from .validator import Validator
 
 
 class InvalidArguments(ValueError):
@@ -32,7 +32,7 @@ class Schema:
 
     @classmethod
     def written_by_hand(cls, full: Any) -> Schema:
-        from .validation import check_parts
+        from .validator import check_parts
 
         try:
             full = parse(dumps(full))
@@ -83,6 +83,6 @@ class Schema:
 
     @cached_property
     def _validator(self) -> Validator:
-        from .validation import Validator
+        from .validator import Validator
 
         return Validator(self.full)

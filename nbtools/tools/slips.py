@@ -11,7 +11,7 @@ from typing import Any
 
 from .._util.text import Json, canonical, parse
 from .references import follow, subschemas
-from .validation import Validator, property_schemas
+from .validator import Validator, property_schemas
 
 
 class Mender:
