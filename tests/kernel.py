@@ -4,6 +4,7 @@ import os
 import queue
 import sys
 import time
+import uuid
 from ast import literal_eval
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ import zmq
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
 
 @dataclass
 class Cell:
@@ -19,6 +22,7 @@ class Cell:
     printed: str = ""
     reply: dict | None = None
     idle: bool = False
+    orphaned: bool = False
 
     @property
     def status(self):
@@ -30,11 +34,13 @@ class Cell:
 
     @property
     def text(self):
-        shown = [output["text/plain"] for output in self.outputs]
+        shown = [output["text/plain"] for output in self.outputs if output.get("text/plain")]
         return "\n".join([self.printed, *shown, *self.reply.get("traceback", ())])
 
 
 class Kernel:
+    """It acts as a page that draws widgets, unless `draws` is False. It does so only while it waits, in `until`."""
+
     def __init__(self, folder, python=sys.executable, wait=60):
         self._wait = wait
         self._manager = KernelManager()
@@ -46,6 +52,15 @@ class Kernel:
         self.client.wait_for_ready(wait)
         self.widgets, self.messages, self.prompts = {}, [], []
         self._cells, self._displays = {}, {}
+        self.draws = True
+
+    def reload(self):
+        """Become a new page, which gets no output of the cells that are running."""
+        self.client.session.session = str(uuid.uuid4())
+        self._displays.clear()
+        for cell in self._cells.values():
+            cell.orphaned = True
+        self.client.kernel_info()
 
     def close(self):
         self.client.stop_channels()
@@ -94,7 +109,7 @@ class Kernel:
         return self.find(description=label)[index]
 
     def edit(self, label, value, index=0):
-        self._send(self.wait_for(label, index), {"method": "update", "state": {"value": value}, "buffer_paths": []})
+        self._set(self.wait_for(label, index), value=value)
 
     def click(self, label, index=0):
         self.press(self.wait_for(label, index))
@@ -103,7 +118,25 @@ class Kernel:
         self._send(button, {"method": "custom", "content": {"event": "click"}})
 
     def shows(self, text):
-        return any(text in str(state.get("value")) for state in self.widgets.values())
+        """Whether a widget holds this text, or the output of a cell that is running."""
+        running = [cell.html for cell in self._cells.values() if not cell.reply]
+        return any(text in str(shown) for shown in [*running, *(state.get("value") for state in self.widgets.values())])
+
+    def _set(self, comm_id, **state):
+        self._send(comm_id, {"method": "update", "state": state, "buffer_paths": []})
+
+    def _count_views(self, bundle, change):
+        comm_id = bundle.get(WIDGET, {}).get("model_id")
+        state = self.widgets.get(comm_id, {})
+        if self.draws and state.get("_view_count") is not None:
+            state["_view_count"] += change
+            self._set(comm_id, _view_count=state["_view_count"])
+
+    def _follow_links(self, comm_id, changes):
+        for link in self.find(_model_name="DirectionalLinkModel") if self.draws else ():
+            (source, read), (target, written) = (self.widgets[link][end] for end in ("source", "target"))
+            if source.endswith(comm_id) and read in changes:
+                self._set(target.removeprefix("IPY_MODEL_"), **{written: changes[read]})
 
     def _send(self, comm_id, data):
         self.client.shell_channel.send(self.client.session.msg("comm_msg", {"comm_id": comm_id, "data": data}))
@@ -127,14 +160,21 @@ class Kernel:
             case "comm_open":
                 self.widgets[content["comm_id"]] = dict(content["data"]["state"])
             case "comm_msg":
-                self.widgets.get(content["comm_id"], {}).update(content["data"].get("state", {}))
+                changes = dict(content["data"].get("state", {}))
+                changes.pop("_view_count", None)  # It is only the echo of our own count.
+                self.widgets.get(content["comm_id"], {}).update(changes)
+                self._follow_links(content["comm_id"], changes)
             case "comm_close":
                 self.widgets.pop(content["comm_id"], None)
-            case "display_data" | "execute_result":
+            case "display_data" | "execute_result" if not cell.orphaned:
+                self._count_views(content["data"], 1)
                 cell.outputs.append(content["data"])
                 self._displays[content.get("transient", {}).get("display_id")] = content["data"]
-            case "update_display_data":
-                (bundle := self._displays[content["transient"]["display_id"]]).clear()
+            case "update_display_data" if content["transient"]["display_id"] in self._displays:
+                bundle = self._displays[content["transient"]["display_id"]]
+                self._count_views(bundle, -1)
+                self._count_views(content["data"], 1)
+                bundle.clear()
                 bundle.update(content["data"])
             case "stream":
                 cell.printed += content["text"]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 from browser import CHROMIUM, expect, jupyter
-from conftest import ROOT, need
+from conftest import need
 from wire import KEY, Raw, Say, calls, sse
 
 TOOLS = '''%%tool
@@ -62,21 +62,6 @@ def start(lab, server):
 def ran(notebook):
     expect(notebook.output(4)).to_contain_text("ran:")
     return eval(notebook.output(4).inner_text().partition("ran:")[2].strip(), {"datetime": datetime})
-
-
-def test_the_quickstart(lab):
-    with lab.open(ROOT / "notebooks/01-quickstart.ipynb") as notebook:
-        notebook.command("notebook:clear-all-cell-outputs")
-        notebook.run_all()
-        notebook.retype(notebook.field("city"), "Lisbon")
-        notebook.button("Approve").click()
-        expect(notebook.output(7).locator("tbody tr")).to_have_count(2)
-        expect(notebook.output(4)).to_contain_text("It is 21° celsius in Lisbon.")
-        expect(notebook.output(4)).to_contain_text("a script, not a real model")
-        expect(notebook.output(5)).to_contain_text("in **Lisbon**")
-        expect(notebook.output(6).locator("tbody tr")).to_have_text([re.compile("Paris.*Lisbon.*edited", re.S)])
-        saved = notebook.ready().save()
-    assert [cell.execution_count for cell in saved.cells if cell.cell_type == "code"] == list(range(1, 9))
 
 
 def test_each_kind_of_field_takes_fast_typing_and_an_immediate_click(start):

@@ -1,5 +1,6 @@
-"""What is drawn for text from a model or a tool."""
+"""What is drawn for text from a model or a tool, and how it is laid out over a cell's outputs."""
 
+import re
 from html import unescape
 from html.parser import HTMLParser
 
@@ -7,53 +8,103 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbtools import Chat
-from nbtools.notebook.transcript import html
-from nbtools.notebook.transcript.blocks import Transcript
-from nbtools.testing import ScriptedModel
+from nbtools import Chat, tool
+from nbtools.notebook.transcript import html, markdown
+from nbtools.notebook.transcript.markdown import Markdown
+from nbtools.notebook.transcript.pieces import Piece
+from nbtools.notebook.transcript.sheet import Sheet
+from nbtools.notebook.transcript.steps import Transcript
+from nbtools.testing import ScriptedModel, call
 
 BITS = ["<script>", "<img src=x onerror=y>", "![a](http://127.0.0.1/a)", "[a](javascript:b)", "<http://127.0.0.1>"]
 BITS += ["[a](", ")", '"', "`", "```", "\n", "\n\n", "|", "|-|", "$", "\\(", "*", "> ", "- ", "&#60;", "\ud83d", " a "]
+BITS += ["$$", "\\)", r"\text{<script>}", r"\href{javascript:a}{b}", r"\style{x}{y}", "```html\n", "http://a/"]
 
 
-@given(st.lists(st.sampled_from(BITS), max_size=30).map("".join))
-def test_markdown_never_runs_or_loads_anything(source):
+def render(source):
+    return Markdown().render(source)
+
+
+def formulas(source):
+    """The characters of each formula that was typeset."""
+    return [unescape(re.sub("<.*?>", "", inner)) for inner in re.findall("<math.*?>(.*?)</math>", render(source))]
+
+
+@given(st.lists(st.sampled_from(BITS), max_size=30).map("".join), st.sampled_from(["{}", "$${}$$"]))
+def test_markdown_never_runs_or_loads_anything(source, around):
     class Check(HTMLParser):
         def handle_starttag(self, tag, attributes):
             assert tag not in ("script", "img", "iframe", "style", "link", "object")
             for name, value in attributes:
-                assert name in ("class", "href", "title", "target", "rel", "style", "start")
-                assert not value.startswith("javascript") or name != "href"
+                assert not name.startswith("on") and name != "src"
+                assert name != "href" or (tag == "a" and not value.startswith("javascript"))
+                assert name != "style" or re.fullmatch(r"display:none|text-align:\w+", value)
 
-    Check().feed(html.markdown(source, {}).encode().decode())
+    Check().feed(render(around.format(source)).encode().decode())
+
+
+@pytest.mark.parametrize("tex", [r"\text{<img src=x>}", r"\href{javascript:a}{b}", r"\style{position:fixed}{b}"])
+def test_a_formula_holds_no_markup_of_the_models(tex):
+    assert not re.search('<img|href="|style="position', render(f"${tex}$"))
 
 
 @given(st.lists(st.sampled_from(BITS), max_size=30))
-def test_a_growing_answer_is_drawn_as_if_it_came_whole(pieces):
-    paragraphs = {}
-    for count in range(len(pieces) + 1):
-        source, fresh = "".join(pieces[:count]), {}
-        assert html.markdown(source, paragraphs) == html.markdown(source, fresh)
-        assert paragraphs == fresh or not source.strip()  # nothing piles up
+def test_a_growing_answer_is_drawn_as_if_it_came_whole(deltas):
+    growing = Markdown()
+    for count in range(len(deltas) + 1):
+        source = "".join(deltas[:count])
+        assert growing.render(source) == render(source)
 
 
 def test_a_finished_paragraph_is_not_parsed_again(monkeypatch):
-    parsed, render, transcript = [], html._inline.renderInline, Transcript(everything=True)
-    monkeypatch.setattr(html._inline, "renderInline", lambda text: parsed.append(text) or render(text))
+    parsed, parse, transcript = [], markdown._paragraph, Transcript(everything=True)
+    monkeypatch.setattr(markdown, "_paragraph", lambda text: parsed.append(text) or parse(text))
 
     def paint(event):
         transcript.add(event, [])
-        for block in transcript.blocks:
-            block.html()
+        transcript.pieces()
 
     Chat(ScriptedModel("The **first**.\n\nAnd a long second one after it."), on_event=paint).ask("Go")
-    assert "<p>The <strong>first</strong>.</p>" in transcript.freeze(None)["text/html"]
+    assert "<p>The <strong>first</strong>.</p>" in transcript.pieces()[-1].html
     assert len(parsed) == len(set(parsed)) > 2
 
 
-@pytest.mark.parametrize("source", ["from $3 to $4", "$a_1 * b * c_2$", r"\(x\_1\)", "[total]: 42"])
-def test_money_and_maths_stay_as_written(source):
-    assert source in unescape(html.markdown(source, {}))
+@pytest.mark.parametrize(
+    ("source", "typeset"),
+    [
+        ("So:\n$$\nx\n=\na\n- b\n$$\nThen", "x=a−b"),
+        ("So \\[x\n=\n1\\] then", "x=1"),
+        ("> $$\n> x\n> =\n> 1\n> $$", "x=1"),
+        ("1. Thus\n   $$\n   x\n   - 1\n   $$", "x−1"),
+        ("$2*a*b$", "2*a*b"),
+        (r"$1 \in \{1,2\}$", "1∈{1,2}"),
+        (r"\(a < 10%\)", "a<10%"),
+        (r"$$\begin{aligned}a &= b \\ &- c\end{aligned}$$", "a=b−c"),
+        (r"$$a \\ b$$", "ab"),
+        (r"From $3 to $4 is $\$1$", "$1"),
+    ],
+)
+def test_maths_is_typeset_with_all_its_signs(source, typeset):
+    assert formulas(source) == [typeset]
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from $3 to $4", "$3-$4", "5$ or 6$", "$HOME/$USER", "[total]: 42", r"$\unknown{x}$", r"$\newcommand\a{\a\a}\a$"],
+)
+def test_money_and_what_cannot_be_typeset_stay_as_written(source):
+    assert source in unescape(render(source)) and not formulas(source)
+
+
+def test_code_is_coloured_and_keeps_its_dollars_and_lines():
+    page = render("```sql\nSELECT $$a\nb$$\n```\n```nosuch\n<i>\n```")
+    assert '<span class="t-k">SELECT</span>' in page and "&lt;i&gt;" in page
+    assert "SELECT $$a\nb$$" in re.sub("<.*?>", "", page)
+
+
+def test_a_bare_address_is_a_link_without_the_punctuation_round_it():
+    page = render("See (http://a.test/b_(c)), http://a.test/d?e=1&f. `http://code` [x http://in](http://a.test/g)")
+    assert re.findall('href="(.*?)"', page) == ["http://a.test/b_(c)", "http://a.test/d?e=1&amp;f", "http://a.test/g"]
 
 
 @pytest.mark.parametrize(
@@ -67,11 +118,63 @@ def test_money_and_maths_stay_as_written(source):
     ids=["padded tables", "references", "a deep list", "a deeper one"],
 )
 def test_markdown_neither_swells_nor_loses_its_end(source):
-    page = html.markdown(source + "\nThe end", {})
+    page = render(source + "\nThe end")
     assert "The end" in page and len(page) < 5 * len(source)
 
 
 def test_an_edit_of_a_long_value_shows_only_the_lines_that_changed():
     before = [n % 200 for n in range(58_000)]
     page = html.changes({"points": before}, {"points": [*before[:30_000], -1, *before[30_001:]]})
-    assert '<del class="">  0,</del><ins class="">  -1,</ins></div>' in page and len(page) < 200
+    assert "<del>  0,</del><ins>  -1,</ins></div>" in page and len(page) < 200
+
+
+def test_a_long_traceback_is_folded_above_its_error():
+    def dig(depth: int):
+        return [dig(depth - 1) for _ in "a"] if depth else {}["the key"]
+
+    transcript = Transcript(everything=True)
+    script = ScriptedModel(call("dig", depth=6), "Done")
+    Chat(script, tools=[tool(dig, approve="auto")], on_event=lambda event: transcript.add(event, [])).ask("Go")
+    assert "KeyError: 'the key'" in unescape(transcript.pieces()[1].html.rpartition("</details>")[2])
+
+
+class Cell:
+    """The outputs of a cell, as a front end keeps them."""
+
+    def __init__(self):
+        self.outputs, self.sent = {}, []
+
+    def publish(self, data, metadata, display_id, update):
+        assert update == (display_id in self.outputs)
+        self.outputs[display_id] = data
+        self.sent.append(data)
+
+    @property
+    def lines(self):
+        return "\n".join(output["text/plain"] for output in self.outputs.values()).split()
+
+
+@given(st.lists(st.booleans(), max_size=120), st.sampled_from([1, 5, 40]))
+def test_any_run_keeps_its_order_and_its_card_among_the_outputs_that_jupyterlab_draws(charts, room):
+    cell, pieces = Cell(), [Piece("head", "head")]
+    sheet = Sheet(cell.publish, room)
+    for number, is_chart in enumerate(charts):
+        pieces.append(Piece(bundle={"text/plain": f"c{number}"}) if is_chart else Piece("step", f"s{number}"))
+        sheet.draw(pieces, [Piece(bundle={"text/plain": "card"})])
+        assert cell.lines[-1] == "card" and len(cell.outputs) <= 42
+    sheet.draw([*pieces, Piece("answer", "answer")], last=True)
+    assert any("answer" in output["text/plain"] for output in list(cell.outputs.values())[:42])
+    for kind, wanted in (("c", True), ("s", False)):
+        expected = [f"{kind}{number}" for number, is_chart in enumerate(charts) if is_chart is wanted]
+        assert [line for line in cell.lines if line.startswith(kind)] == expected
+
+
+def test_a_long_run_sends_each_step_only_a_few_times_and_leaves_no_blank_output():
+    cell, pieces = Cell(), []
+    sheet = Sheet(cell.publish)
+    for number in range(400):
+        pieces.append(Piece("step", str(number)))
+        sheet.draw(pieces)
+    sheet.draw(pieces, last=True)
+    assert sum(len(data["text/plain"].split()) for data in cell.sent) < 3 * 400
+    assert all(output["text/plain"] for output in cell.outputs.values())

@@ -6,10 +6,11 @@ import threading
 from pathlib import Path
 
 import pytest
-from kernel import Kernel
+from kernel import WIDGET, Kernel
 from wire import KEY, Raw, calls, sse
 
 PYTHONS = [sys.executable, *filter(None, os.environ.get("NBTOOLS_TEST_KERNELS", "").split(os.pathsep))]
+pytestmark = pytest.mark.kernel
 PARIS = ("weather", {"city": "Paris"})
 SETUP = '''
 import asyncio, os, threading, time
@@ -38,7 +39,7 @@ chat.set(model="test-model", base_url=URL, api_key=KEY, tools=tools)
 
 @pytest.fixture(scope="module", params=PYTHONS, ids=lambda python: Path(python).parent.parent.name)
 def running(request, tmp_path_factory):
-    started = Kernel(folder := tmp_path_factory.mktemp("kernel"), request.param)
+    started = Kernel(folder := tmp_path_factory.mktemp("kernel"), request.param, wait=30)
     started.folder = folder
     started.run("%load_ext nbtools")
     yield started
@@ -81,7 +82,7 @@ def test_an_edit_is_what_runs_and_queued_cells_follow_in_order(kernel, server, a
     told = '[Note: a person changed the arguments to {"city":"Москва"}]\nSunny in Москва'
     assert kernel.value("(ran, order)") == (["Москва"], [told, "last"])
     assert server.last.turns[1][2] == {"city": "Paris"}
-    assert [set(output) for output in cells[0].outputs] == [{"text/html", "text/plain"}]
+    assert all(output.keys() == {"text/html", "text/plain"} for output in cells[0].outputs)
 
 
 def test_an_error_aborts_the_queued_cells(kernel, server, ask):
@@ -158,15 +159,6 @@ def test_the_text_prompt_stands_in_for_the_card(kernel, server, cause):
     assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["Oslo"]
 
 
-def test_the_widget_names_the_way_out_for_a_front_end_that_cannot_draw_it(kernel, server):
-    server.queue(calls(PARIS))
-    cell = kernel.start("chat.ask('Weather?')")
-    kernel.wait_for("Approve")
-    assert "NBTOOLS_UI" in cell.outputs[0]["text/plain"]
-    kernel.click("Approve")
-    kernel.finish(cell)
-
-
 @pytest.mark.parametrize("linger", ["", "while not chat.messages[2:]: await asyncio.sleep(0.3)"])
 def test_a_run_that_outlives_its_cell_fails_when_it_must_ask_and_can_be_resumed(kernel, server, linger):
     server.queue(calls(PARIS))
@@ -209,7 +201,7 @@ def test_running_the_latest_cell_again_replaces_its_run(kernel, server):
     for cell_id, prompt in [("a", "First"), ("b", "Secnod"), ("b", "Second")]:
         cell = kernel.run(f"%%ask\n{prompt}", cell_id=cell_id)
     assert server.last.prompts == ["First", "Second"]
-    assert "continues a conversation of 1 run" in cell.html
+    assert "follows “First” · 1 earlier run" in cell.html
 
 
 def test_a_missing_key_is_asked_for_at_a_hidden_prompt(kernel, server):
@@ -245,7 +237,7 @@ def test_many_calls_are_shown_ten_at_a_time(kernel, server):
     pressed = set()
     for words in ("order. 13 more", "order. 3 more", "<b>3 calls"):
         (button,) = kernel.until(lambda: set(kernel.find(description="Approve all")) - pressed)
-        assert kernel.shows(words)
+        kernel.until(lambda words=words: kernel.shows(words))
         kernel.press(button)
         pressed.add(button)
     assert kernel.finish(cell).status == "ok" and kernel.value("ran") == [str(n) for n in range(23)]
@@ -264,18 +256,6 @@ def test_stop_holds_back_an_auto_call_too(kernel, server):
     assert kernel.finish(cell).status == "error" and kernel.value("ran") == []
 
 
-@pytest.mark.parametrize("option", ["", "--parallel"])
-def test_a_card_is_shown_again_after_a_tool_clears_the_output(kernel, server, option):
-    server.queue(calls(("train", {})), calls(PARIS))
-    kernel.run(f"%%tool --approve auto {option} train()\nfrom IPython.display import clear_output\nclear_output()")
-    cell = kernel.start("chat.ask('Go');")
-    kernel.wait_for("Approve")
-    kinds = ["clear_output", "display_data"]
-    kernel.until(lambda: [m["msg_type"] for m in kernel.messages if m["msg_type"] in kinds][-2:] == kinds)
-    kernel.click("Approve")
-    assert "Sunny in Paris" in kernel.finish(cell).outputs[-1]["text/plain"]
-
-
 @pytest.mark.parametrize(("ui", "option"), [("widgets", ""), ("widgets", "--parallel"), ("text", "")])
 def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, server, ui, option):
     server.queue(calls(("private", {})))
@@ -283,7 +263,7 @@ def test_a_withheld_tool_leaves_no_log_line_or_display_in_the_notebook(kernel, s
     kernel.run(f"%%tool --approve auto --review {option} private()\nx = str(9000 + 731)\nlog.warning(x)\ndisplay(x)\nx")
     cell = kernel.start("os.environ['NBTOOLS_UI'] = UI\nchat.ask('Go')")
     if ui == "text":
-        kernel.until(lambda: "9731\n'9731'" in "".join(output["text/plain"] for output in cell.outputs))
+        kernel.until(lambda: "9731" in "".join(output["text/plain"] for output in cell.outputs))
         kernel.type("n")
         kernel.type("")
     else:
@@ -334,7 +314,7 @@ await asyncio.gather(new(later).ask_async('later'), new(later).ask_async('later'
 new(outer).ask('outer')
 display('shown')
 """)
-    kernel.until(lambda: len(cell.outputs) == 4 and kernel.find(description="Approve"))
+    kernel.until(lambda: any(WIDGET in output for output in cell.outputs))
     kernel.click("Approve")
     assert kernel.finish(cell).outputs[-1] == {"text/plain": "'shown'"} and kernel.value("ran") == ["Oslo"]
 

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from .._util.text import Json
-from ..calls import CallRecord, Decision, Output, ToolCall
+from ..calls import Approve, CallRecord, Decision, Output, ToolCall, changed
 from ..events import CallFinished, Event, Notice
 from ..messages import Result
 from ..tools.tool import Tool
 
 if TYPE_CHECKING:
     from ..tools.schema import Problem
-
-
-class Stop:
-    """The person's answer when they want the whole run to end."""
 
 
 @dataclass(eq=False)
@@ -32,24 +28,31 @@ class Question:
     note: str = ""
     result: Result | None = None
     printed: str = ""  # for a review: what the tool printed, or its traceback
-    answer: Decision | Stop | None = None
+    answer: Decision | None = None
     answered_at: float = 0
     always: bool = False  # the answer also allows every later call to this tool in this chat
     by: Literal["person", "always"] = "person"  # "always" if it was answered unseen, by Always allow on another call
     draft: Json | None = None  # the arguments as the person has edited them so far
     wake: Callable[[], None] = lambda: None
 
-    def decide(self, answer: Decision | Stop, always: bool = False) -> None:
+    def decide(self, answer: Decision, always: bool = False, by: Literal["person", "always"] = "person") -> None:
+        """The first answer stands, unless it is undone by setting `answer` to None."""
         if self.answer is None:
-            self.answer, self.answered_at = answer, time.monotonic()
+            self.answer = answer
+            self.answered_at = time.monotonic()
             self.always = always
-            self.tool.always_allowed |= always
+            self.by = by
             self.wake()
 
     @property
     def routine(self) -> bool:
         """Whether Approve all may answer it. A repeat, or a review, needs its own answer."""
         return self.answer is None and self.result is None and self.call.earlier is None
+
+    @property
+    def arguments(self) -> Json:
+        """What would run if it were approved now."""
+        return self.call.arguments if self.draft is None else self.draft
 
     def problems(self, arguments: Any) -> list[Problem]:
         """Why these edited arguments cannot be approved."""
@@ -63,6 +66,18 @@ class Question:
         except Exception as error:
             return [("", f"The tool's policy raised {error!r}.")]
         return [("", "The tool's policy denies these arguments.")] if denied else []
+
+
+def approve_together(questions: Iterable[Question], always_allowed: Tool | None = None) -> None:
+    """Approve all, or the rest of Always allow: each call with its edits, but none that needs its own answer."""
+    for question in questions:
+        if not question.routine:
+            continue
+        if always_allowed is None:
+            question.decide(Approve(question.arguments))
+        elif question.tool is always_allowed:
+            edited = changed(question.call.arguments, question.arguments)
+            question.decide(Approve(question.arguments), by="person" if edited else "always")
 
 
 class UI:

@@ -1,15 +1,28 @@
 """Words that the text and notebook transcripts share."""
 
-from .._util.text import count, dumps, parse, pretty, shorten, visible
+import asyncio
+import re
+
+from .._util.text import Json, count, dumps, parse, pretty, shorten, visible
 from ..calls import CallRecord
-from ..events import RunStarted, UsageCounted
+from ..errors import Stopped, resume_command
+from ..events import Retrying, RunStarted, UsageCounted
 from ..messages import FINAL_ANSWER, Message
+from ..usage.rows import Total
 
 ENDINGS = {
     "length": "Cut off: the reply reached its token limit.",
     "refusal": "The model refused.",
     "content_filter": "Cut off by the provider's content filter.",
 }
+LEFT_OUT = "This run is no longer part of the conversation."
+UNDER_WAY = "The run was under way when this was saved."
+NOT_LIVE = (
+    "This run is no longer live. Run the cell again: it carries on at no cost after a page reload, "
+    "and starts afresh after a kernel restart."
+)
+_LANGUAGES = {"code": "python", "script": "python", "command": "bash", "cmd": "bash"}
+_SQL = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|ALTER|DROP)\s")
 _STATUS = {
     "ok": "done",
     "error": "failed",
@@ -20,8 +33,43 @@ _STATUS = {
 
 
 def heading(event: RunStarted) -> str:
-    model = event.model + " (a script, not a real model)" * event.model.startswith("scripted/")
-    return model + f" · continues a conversation of {count(event.earlier_runs, 'run')}" * bool(event.earlier_runs)
+    model = f"{event.model} (a script, not a real model)" if event.model.startswith("scripted/") else event.model
+    if not event.earlier_runs:
+        return model
+    if not event.follows:
+        return f"{model} · continues a conversation of {count(event.earlier_runs, 'run')}"
+    return f"{model} · follows “{event.follows}” · {count(event.earlier_runs, 'earlier run')}"
+
+
+def footer(total: Total, last: UsageCounted | None) -> str:
+    """What the run has used. It may load the price list."""
+    return " · ".join(filter(None, [str(total), last and fullness(last)]))
+
+
+def retrying(event: Retrying) -> str:
+    when = f" in {event.wait_s:.1f} s" if event.wait_s else ""
+    return f"{event.reason} Trying again{when}."
+
+
+def ending(error: BaseException, reply_lost: bool) -> str:
+    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+        how = "Interrupted."
+    else:
+        how = "Stopped." if isinstance(error, Stopped) else f"Ended by {type(error).__name__}."
+    lost = " The unfinished reply is not kept." if reply_lost else ""
+    return f"{how}{lost} To carry on, use {resume_command()}."
+
+
+def language(argument: str, value: str) -> str:
+    """What an argument is probably written in, if it is code."""
+    if argument.lower().endswith("sql") or _SQL.match(value):
+        return "sql"
+    return _LANGUAGES.get(argument.lower(), "")
+
+
+def measures_window(event: UsageCounted) -> bool:
+    """A summary's request, or a refused one, says nothing about the conversation's size."""
+    return bool(event.usage.tokens.input) and event.usage.finish_reason != "summary"
 
 
 def fullness(event: UsageCounted) -> str:
@@ -34,23 +82,29 @@ def fullness(event: UsageCounted) -> str:
     return f"window {'<1%' if share < 0.01 else f'{share:.0%}'} full"
 
 
-def signature(record: CallRecord) -> str:
-    arguments = record.proposed if record.arguments is None else record.arguments
-    pairs = (f"{name}={dumps(v[:200] if isinstance(v, str) else v)}" for name, v in (arguments or {}).items())
-    return visible(f"({shorten(', '.join(pairs), 200)})") if arguments is not None else "(…)"
+def signature(arguments: Json | None) -> str:
+    if arguments is None:
+        return "(…)"
+    pairs = (f"{name}={dumps(value[:200] if isinstance(value, str) else value)}" for name, value in arguments.items())
+    return visible(f"({shorten(', '.join(pairs), 200)})")
+
+
+def arguments_of(record: CallRecord) -> Json | None:
+    return record.proposed if record.arguments is None else record.arguments
 
 
 def outcome(record: CallRecord) -> str:
-    words = ["edited"] * (record.decision == "edited") + [_STATUS.get(record.status, record.status)]
+    words = ["edited"] if record.decision == "edited" else []
+    words.append(_STATUS.get(record.status, record.status))
     if (seconds := record.duration_s) is not None:
-        words.append(
-            f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
-        )
+        words.append(_duration(seconds))
     return " · ".join(words)
 
 
-def call_line(record: CallRecord) -> str:
-    return f"{visible(shorten(record.name, 100))}{signature(record)} {outcome(record)}"
+def _duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
 
 
 def typed_answer(message: Message) -> str:

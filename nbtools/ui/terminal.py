@@ -6,182 +6,103 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from textwrap import indent
 
-from .._util.interrupts import interruptible
-from .._util.text import Json, count, dumps, parse, pretty, shorten, visible
-from ..calls import Approve, Reject, Respond
+from .._util.text import visible
+from ..calls import CallRecord, Output, Printed
 from ..events import CallFinished, Event, Notice, Replied, Retrying, RunStarted, TextDelta, UsageCounted
-from ..tools.results import CUT
+from ..messages import Message
 from ..usage.rows import Total, Usage
-from .base import UI, Question, Stop
-from .labels import ENDINGS, call_line, heading, typed_answer
+from . import labels, plain
+from .base import UI, Question
+from .prompt import Prompt, describe
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # these could rewrite what the terminal shows
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # These could rewrite what the terminal shows.
 
 
 class Terminal(UI):
-    wants_deltas = True
+    """Prints the `transcript` if one is wanted, and asks if there is a `person`."""
 
     def __init__(self, person: bool, transcript: bool) -> None:
-        self.cannot_ask, self.unattended = "" if person else self.cannot_ask, not person
-        self._transcript = self.wants_deltas = transcript
+        if person:
+            self.cannot_ask = ""
+            self.unattended = False
+        self.wants_deltas = self._transcript = transcript
         self._questions: list[Question] = []
         self._usage: list[Usage] = []
-        self._streamed = False
+        self._counted: UsageCounted | None = None
+        self._streamed = False  # whether the reply's text has been printed as it came
+        self._mid_line = False
+        self._printing: set[object] = set()  # the calls whose prints have been shown as they came
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._usage:
-            self._say(f"[{Total.of(self._usage)}]")
+            self._say(plain.note(labels.footer(Total.of(self._usage), self._counted)))
 
-    def _say(self, text: str, end: str = "\n") -> None:
-        if end and self._streamed:
-            text, self._streamed = f"\n{text}", False
+    def _write(self, text: str) -> None:
         text = _CONTROL.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n"))
         encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+        if text:
+            self._mid_line = not text.endswith("\n")
+
+    def _say(self, text: str) -> None:
+        """Whole lines, after ending the one that was being written."""
+        start = "\n" if self._mid_line else ""
+        self._write(f"{start}{text}\n" if text else start)
 
     def handle(self, event: Event) -> None:
         match event:
             case Notice(text):
-                self._say(f"[{text}]")
+                self._say(plain.note(text))
             case _ if not self._transcript:
                 super().handle(event)
             case RunStarted():
                 self._usage += event.usage
-                self._say(f"[{heading(event)}]")
+                self._say(plain.note(labels.heading(event)))
             case TextDelta(text):
-                self._say(text, end="")
+                self._write(text)
                 self._streamed = True
             case Replied(message):
-                lines = [message.text] * (not self._streamed) + [typed_answer(message)]
-                if ending := ENDINGS.get(message.finish_reason):
-                    lines.append(f"[{ending}]")
-                if text := "\n".join(filter(None, lines)):
-                    self._say(text)
-                elif self._streamed:
-                    self._streamed = False
-                    print()
-            case Retrying(reason, wait):
-                withdrawn = " The text above is withdrawn." * self._streamed
-                self._say(f"[{reason} Trying again in {wait:.1f} s.{withdrawn}]")
+                self._reply(message)
+            case Retrying():
+                withdrawn = " The text above is withdrawn." if self._streamed else ""
+                self._say(plain.note(labels.retrying(event) + withdrawn))
+                self._streamed = False
             case CallFinished(record):
-                sent = record.sent.text if record.sent else ""
-                details = (record.printed, record.traceback or shorten(sent, 500), "(cut)" * (CUT in sent))
-                self._say(f"> {call_line(record)}")
-                self._say(indent("\n".join(part.rstrip() for part in details if part), "    "))
+                printed = "" if record.key in self._printing else plain.as_printed(record.printed)
+                self._say(plain.call_line(record))
+                for details in (printed, plain.call_outcome(record)):
+                    self._say(indent(details.rstrip(), "    "))
             case UsageCounted(usage):
                 self._usage.append(usage)
+                if labels.measures_window(event):
+                    self._counted = event
+
+    def _reply(self, message: Message) -> None:
+        self._say("" if self._streamed else message.text)
+        self._streamed = False
+        self._say(labels.typed_answer(message))
+        if ending := labels.ENDINGS.get(message.finish_reason):
+            self._say(plain.note(ending))
+
+    def output(self, call: CallRecord, output: Output) -> None:
+        if self._transcript and isinstance(output, Printed):
+            self._printing.add(call.key)
+            self._write(plain.unstyled(output.text).replace("\r\n", "\n").replace("\r", "\n"))
 
     def show(self, question: Question) -> None:
         if question not in self._questions:
             self._questions.append(question)
 
     def withdraw(self, question: Question) -> None:
-        self._questions = [held for held in self._questions if held is not question]
+        if question in self._questions:
+            self._questions.remove(question)
 
     def wait_for(self, question: Question) -> None:
-        if question.answer:
-            return
-        others = [q for q in self._questions if q.routine and q is not question] if question.routine else []
-        arguments = question.call.arguments
-        with self.showing(question):
-            for other in others:
-                self._say(f"Then {describe(other)}")
-            try:
-                while question.answer is None:
-                    if question.result:
-                        self._review(question)
-                    else:
-                        arguments = self._approve(question, arguments, others)
-            except EOFError:
-                question.decide(Stop())
+        if question.answer is None and not self.stopped:
+            with self.showing(question):
+                self.stopped = not Prompt(question, self._questions, self._say).ask()
 
     @contextmanager
     def showing(self, question: Question) -> Iterator[None]:
         self._say(describe(question))
         yield
-
-    def _approve(self, question: Question, arguments: Json, others: list[Question]) -> Json:
-        earlier = question.call.earlier
-        menu = {"y": "approve", "a": "always allow"} if not earlier else {"again": "run again"}
-        menu = {"y": "reuse result"} | menu if earlier and earlier.result else menu
-        menu |= {"all": "approve all"} if others else {}
-        menu |= {"e": "edit", "n": "reject", "r": "answer in its place", "v": "view source", "s": "stop"}
-        match choice := self._choose(menu):
-            case "y" | "a" | "again" | "all":
-                question.decide(Approve(arguments, again=choice == "again"), always=choice == "a")
-                for other in others:
-                    if choice == "all" or (choice == "a" and other.tool is question.tool):
-                        other.decide(Approve())
-            case "e":
-                return self._edit(question, arguments)
-            case "n":
-                question.decide(Reject(_input("Reason (optional): ").strip()))
-            case "r":
-                question.decide(Respond(_input("Your answer: ")))
-            case "v":
-                self._say(visible(question.tool.source))
-            case "s":
-                question.decide(Stop())
-        return arguments
-
-    def _edit(self, question: Question, arguments: Json) -> Json:
-        text = _input('name=value, or all the arguments as {"JSON": ...}: ').strip()
-        name, _, value = (part.strip() for part in text.partition("="))
-        try:
-            if "=" not in text and not text.startswith("{"):
-                raise ValueError("Write the argument's name, then =, then its value.")
-            edited = parse(text) if text.startswith("{") else arguments | {name: _typed(question, name, value)}
-            problems = question.problems(edited)
-        except ValueError as error:
-            problems = [("", str(error))]
-        for name, problem in problems:
-            self._say(f"Not changed. {name} {problem}")
-        if problems:
-            return arguments
-        self._say(visible(f"Before: {dumps(question.call.arguments)}\nAfter:  {dumps(edited)}"))
-        return dict(edited)
-
-    def _review(self, question: Question) -> None:
-        match self._choose({"y": "send", "e": "send other text", "n": "withhold", "s": "stop"}):
-            case "y":
-                question.decide(Approve())
-            case "e":
-                question.decide(Respond(_input("Text to send: ")))
-            case "n":
-                question.decide(Reject(_input("Reason (optional): ").strip()))
-            case "s":
-                question.decide(Stop())
-
-    def _choose(self, menu: dict[str, str]) -> str:
-        """A key or its whole label. Anything else, an empty line too, decides nothing."""
-        typed = _input(", ".join(f"[{key}] {label}" for key, label in menu.items()) + ": ").strip().lower()
-        typed = {"yes": "y", "no": "n"}.get(typed, typed)
-        if not (choice := next((key for key, label in menu.items() if typed in (key, label)), "")):
-            self._say(f"Type one of: {', '.join(menu)}.")
-        return choice
-
-
-def _input(prompt: str) -> str:
-    with interruptible():
-        return input(prompt)
-
-
-def describe(question: Question) -> str:
-    call, result = question.call, question.result
-    if result:
-        images = f"\n(and {count(len(result.images), 'image')})" if result.images else ""
-        lines = [f"Review what {call.name} gave, before it is sent:", question.printed, result.text + images]
-    else:
-        lines = [f"{call.name} wants to run with {pretty(call.arguments)}", str(call.earlier or "")]
-    return visible("\n".join(filter(None, [question.note, *lines])))
-
-
-def _typed(question: Question, name: str, text: str) -> object:
-    """Text for an argument that takes text, and JSON for any other."""
-    schema = question.tool.definition["parameters"]["properties"].get(name, {})
-    if schema.get("type") == "string" and not text.startswith('"'):
-        return text
-    try:
-        return parse(text)
-    except ValueError:
-        return text

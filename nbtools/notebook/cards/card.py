@@ -1,160 +1,257 @@
 """One question as a card: a call to approve, or a result to review."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import ipywidgets as w
 
-from ..._util.text import canonical, shorten, visible
-from ...calls import Approve, Decision, Reject, Respond
+from ..._util.text import Json, shorten, visible
+from ...calls import Approve, Decision, Reject, Respond, changed
+from ...ui import labels
 from ...ui.base import Question
 from ..transcript import html
-from .form import Form, rows_for
-from .parts import Parts, mark
+from ..transcript.blocks import arguments
+from .form import Form, size_note, text_area
+from .parts import Parts
 
-if TYPE_CHECKING:
-    from .deck import Deck
+_ALWAYS = "Approve, and stop asking until the tool is redefined or the kernel restarts."
+
+
+class Holder(Protocol):
+    """What a card needs of the deck that it lies in."""
+
+    def stop(self) -> None: ...
+    def after_edits(self, action: Callable[[], object]) -> None: ...
+    def always_allow(self, question: Question) -> None: ...
+    def undo(self, question: Question) -> None: ...
 
 
 class Card:
-    box: Any
+    """Fills a `box`, and folds up once its question has an answer.
 
-    def __init__(self, question: Question, deck: Deck) -> None:
-        self.question, self.deck, self.parts = question, deck, Parts()
+    The script finds buttons by class: Shift+Enter presses `nbt-default`, and a card without one ignores that key.
+    """
+
+    def __init__(self, question: Question, holder: Holder, parts: Parts, box: Any) -> None:
+        self.question = question
+        self.parts = parts
+        self.box = box
         self.touched = False
-        self.head = self.parts.make(w.HTML, value=self.heading())
-        self.stop = self.parts.button("Stop", deck.stop, "nbt-quiet", "End the run. It can be resumed.")
-        self.reason = self.parts.editor(w.Text, self.touch, "nbt-grow", placeholder="Reason for the model (optional)")
+        self._holder = holder
+        self._undo: Any = None
+        self._shown: tuple[Decision | None, str] | None = None
+        self._head = parts.make(w.HTML, "nbt-heading")
+        self._stop = parts.button("Stop", holder.stop, "nbt-quiet", "End the run. It can be resumed.")
+        self._reason = parts.editor(
+            w.Text, self._touch, "nbt-reason", description="Reason", placeholder="Reason for the model (optional)"
+        )
+        self._reason.on_msg(self._enter_in_reason)
 
-    def heading(self) -> str:
+    def refresh(self) -> bool:
+        """Follow the question, and say whether the card changed."""
         question = self.question
-        verb = "ran. Its result has not been sent yet." if question.result else "wants to run"
-        about = "" if question.result else shorten(question.tool.description.partition("\n\n")[0], 300)
-        title = html.tag("div", "nbt-title", f"<b>{html.text(question.call.name)}</b> <span>{verb}</span>")
-        warnings = [html.line("nbt-warn", note) for note in (question.note, str(question.call.earlier or ""))]
-        return title + html.line("nbt-dim", about) + "".join(warnings)
+        state = (question.answer, question.note)
+        if self._shown and self._shown[0] is question.answer and self._shown[1] == question.note:
+            return False
+        self._shown = state
+        self._head.value = self._folded_heading() if question.answer else self._open_heading()
+        if question.answer and self._undo is None:
+            self._undo = self.parts.button("Undo", lambda: self._holder.undo(question), "nbt-quiet nbt-undo")
+            self.box.children += (self._undo,)
+        return True
 
-    def touch(self) -> None:
+    def classes(self, awaited: bool) -> tuple[str, ...]:
+        if answer := self.question.answer:
+            return ("nbt-card", "nbt-folded", "nbt-approved" if isinstance(answer, Approve) else "nbt-declined")
+        return ("nbt-card", "nbt-open", "nbt-awaited") if awaited else ("nbt-card", "nbt-open")
+
+    def _title(self, words: str, given: Json | None = None) -> str:
+        signature = "" if given is None else html.text(labels.signature(given))
+        call = f"<code><b>{html.text(self.question.call.name)}</b>{signature}</code>"
+        return f'<div class="nbt-title" data-card="{self._head.model_id}">{call} <span>{words}</span></div>'
+
+    def _open_heading(self) -> str:
+        raise NotImplementedError
+
+    def _folded_heading(self) -> str:
+        raise NotImplementedError
+
+    def _touch(self) -> None:
         self.touched = True
 
-    def button(self, label: str, action: Callable[[], object], css: str = "", tip: str = "") -> Any:
-        def if_open() -> None:
-            if self.question.answer is None:
-                action()
+    def _when_open(self, action: Callable[[], object]) -> None:
+        self._holder.after_edits(lambda: self.question.answer or action())
 
-        return self.parts.button(label, lambda: self.deck.after_edits(if_open), css, tip)
+    def _button(self, label: str, action: Callable[[], object], css: str = "", tip: str = "") -> Any:
+        return self.parts.button(label, lambda: self._when_open(action), css, tip)
 
-    def decide(self, decision: Decision, always: bool = False) -> None:
-        self.question.decide(decision, always)
-        self.deck.moved()
-        self.box.add_class("nbt-approved" if isinstance(decision, Approve) else "nbt-declined")  # folds it up
+    def _enter_in_reason(self, widget: Any, content: Json, buffers: object) -> None:
+        if content.get("event") == "submit":
+            self._touch()  # The key arrives before the text does.
+            self._when_open(self._reject)
 
-    def reject(self) -> None:
-        self.decide(Reject(self.reason.value.strip()))
-
-    def reopen(self) -> None:
-        self.head.value = self.heading()
-        self.box.remove_class("nbt-approved")
+    def _reject(self) -> None:
+        self.question.decide(Reject(self._reason.value.strip()))
 
 
 class CallCard(Card):
-    def __init__(self, question: Question, deck: Deck) -> None:
-        super().__init__(question, deck)
-        parts, earlier = self.parts, question.call.earlier
-        self.form = Form(parts, question, self.changed)
-        self.status = parts.make(w.HTML)
-        self.answer = parts.editor(
-            w.Textarea, self.touch, "nbt-grow", placeholder="The result to give the model", rows=3
+    """A call that waits for a decision."""
+
+    def __init__(self, question: Question, holder: Holder, parts: Parts, box: Any) -> None:
+        super().__init__(question, holder, parts, box)
+        self._form = Form(parts, question, question.arguments, self._edited)
+        self._status = parts.make(w.HTML, "nbt-status")
+        self._answer: Any = None
+        self._switch = self._button("Edit as JSON", self._switch_view, "nbt-quiet nbt-right")
+        box.children = (
+            self._head,
+            self._form.box,
+            *self._ways_to_allow(),
+            self._switch,
+            self._button("Answer instead", self._offer_answer, "nbt-quiet", "Answer in the tool's place."),
+            self._stop,
+            self._button("Reject", self._reject, "nbt-no"),
+            self._reason,
+            self._status,  # It grows, so it is below the buttons, which must not move in the middle of a click.
         )
-        send = self.button("Send answer", lambda: self.decide(Respond(self.answer.value)), "nbt-go")
-        self.answering = parts.row(self.answer, send, css="nbt-none")
+        self._check()
+
+    def _ways_to_allow(self) -> list[Any]:
+        earlier = self.question.call.earlier
         if earlier is None:
-            always = "Approve, and stop asking until the tool is redefined or the kernel restarts."
-            first = [
-                self.button("Approve", self.approve, "nbt-go"),
-                self.button("Always allow", self.always, tip=always),
-            ]
+            approve = self._button("Approve", self._approve, "nbt-go nbt-default", "Shift+Enter")
+            always = [] if self.question.tool.runs_code else [self._button("Always allow", self._always, tip=_ALWAYS)]
+            return [approve, *always]
+        css = "" if earlier.doubt else "nbt-go nbt-default"
+        reuse = [self._button("Reuse result", lambda: self._approve(reuse=True), css)] if earlier.result else []
+        return [*reuse, self._button("Run" if earlier.doubt else "Run again", lambda: self._approve(again=True))]
+
+    def _open_heading(self) -> str:
+        question = self.question
+        about = html.line("nbt-dim", shorten(question.tool.description.partition("\n\n")[0], 300))
+        notes = [html.line("nbt-warn", note) for note in (question.note, str(question.call.earlier or ""))]
+        return self._title("wants to run") + about + "".join(notes) + self._earlier_call()
+
+    def _earlier_call(self) -> str:
+        earlier = self.question.call.earlier
+        if not (earlier and earlier.doubt):
+            return ""
+        if earlier.arguments is None:
+            return html.line("nbt-dim", "The journal does not hold that call's arguments.")
+        differences = html.changes(earlier.arguments, self.question.call.arguments)
+        words = "From that call (−) to this one (+):" if differences else "That call had the same arguments."
+        whole = html.fold("The earlier call", arguments(earlier.arguments))
+        return html.line("nbt-dim", words) + differences + whole
+
+    def _folded_heading(self) -> str:
+        match self.question.answer:
+            case Approve(reuse=True):
+                words = "will reuse its result"
+            case Approve():
+                words = "always allowed" if self.question.always or self.question.by == "always" else "approved"
+            case Respond():
+                words = "answered by hand"
+            case _:
+                words = "rejected"
+        return self._title(words, self.question.arguments)
+
+    def _edited(self) -> None:
+        self._touch()
+        self._check()
+
+    def _check(self) -> None:
+        """Find out whether the arguments can be approved as the card shows them. If so, they are the draft."""
+        question = self.question
+        proposed = question.call.arguments
+        edited, problems = self._form.read()
+        if not problems and changed(proposed, edited):
+            problems = question.problems(edited)
+        general = self._form.explain(problems)
+        if problems:
+            said = "".join(html.line("nbt-bad", text) for text in ["This cannot be approved yet.", *general])
         else:
-            reuse = [self.button("Reuse result", self.approve, "nbt-go")] if earlier.result else []
-            first = [*reuse, self.button("Run again", lambda: self.approve(again=True))]
-        self.switch = self.button("Edit as JSON", self.switch_view, "nbt-quiet nbt-right")
-        instead = self.button("Answer instead", self.show_answer, "nbt-quiet", "Answer in the tool's place.")
-        folds = html.fold("Source", html.pre(question.tool.source))
+            question.draft = edited if changed(proposed, edited) else None
+            said = html.changes(proposed, edited)
+        earlier = question.call.earlier
         if earlier and earlier.result:
-            folds = html.fold("Earlier result", html.result(earlier.result)) + folds
-        self.box = parts.box(
-            self.head,
-            self.form.box,
-            parts.row(*first, self.switch, instead, self.stop),
-            parts.row(self.button("Reject", self.reject, "nbt-no"), self.reason),
-            self.answering,
-            self.status,  # below the buttons, which must not move between the press and the release of a click
-            parts.make(w.HTML, value=folds),
-            css="nbt-card",
-        )
+            said += html.fold("Earlier result", html.result(earlier.result))
+        if not question.tool.runs_code:
+            said += html.fold("Source", html.code(question.tool.source, "python"))
+        self._status.value = said
+        self._valid = not problems
 
-    def changed(self) -> None:
-        self.touch()
-        self.checked()
+    def may_go_with_others(self) -> bool:
+        """A typed reason or answer shows that the person means something else for this call, as does a bad edit."""
+        typed = self._reason.value + (self._answer.value if self._answer else "")
+        return self._valid and not typed.strip()
 
-    def checked(self) -> dict[str, Any] | None:
-        """The arguments as the card shows them, or None if they cannot be approved."""
-        proposed = self.question.call.arguments
-        arguments, problems = self.form.read()
-        if not problems and canonical(arguments) != canonical(proposed):
-            problems = self.question.problems(arguments)
-        general = self.form.explain(problems)
-        refusal = "".join(html.line("nbt-bad", text) for text in ["This cannot be approved yet.", *general])
-        self.status.value = refusal if problems else html.changes(proposed, arguments)
-        return None if problems else arguments
+    def _approve(self, again: bool = False, reuse: bool = False, always: bool = False) -> None:
+        if self._valid:
+            self.question.decide(Approve(self.question.arguments, again=again, reuse=reuse), always=always)
 
-    def approve(self, again: bool = False, always: bool = False) -> None:
-        if (arguments := self.checked()) is not None:
-            self.decide(Approve(arguments, again), always)
-
-    def always(self) -> None:
-        self.approve(always=True)
+    def _always(self) -> None:
+        self._approve(always=True)
         if self.question.answer:
-            self.deck.always_allow(self.question.tool)
+            self._holder.always_allow(self.question)
 
-    def switch_view(self) -> None:
-        self.form.switch()
-        self.switch.description = "Edit as form" if self.form.as_json else "Edit as JSON"
-        self.checked()
+    def _switch_view(self) -> None:
+        self._form.switch()
+        self._switch.description = "Edit as form" if self._form.as_json else "Edit as JSON"
+        self._check()
 
-    def show_answer(self) -> None:
-        mark(self.answering, "nbt-none", False)
+    def _offer_answer(self) -> None:
+        if self._answer is None:
+            traits = {"description": "Your answer", "placeholder": "The result to give the model", "rows": 3}
+            self._answer = self.parts.editor(w.Textarea, self._touch, "nbt-answer", **traits)
+            send = self._button(
+                "Send answer", lambda: self.question.decide(Respond(self._answer.value)), "nbt-go nbt-send"
+            )
+            self.box.children += (self._answer, send)
 
 
 class ReviewCard(Card):
-    def __init__(self, question: Question, deck: Deck) -> None:
-        super().__init__(question, deck)
+    """A result that waits to be sent, edited or withheld."""
+
+    def __init__(self, question: Question, holder: Holder, parts: Parts, box: Any) -> None:
+        super().__init__(question, holder, parts, box)
         assert question.result
-        parts, result = self.parts, question.result
-        self.escaped = visible(result.text) != result.text
-        self.shown = visible(result.text.replace("\\", "\\\\")) if self.escaped else result.text
-        traits = {"description": "result", "value": self.shown, "rows": rows_for(self.shown)}
-        self.text = parts.editor(w.Textarea, self.touch, "nbt-input", **traits)
-        hint = f"The tool gave {len(result.text):,} characters. Edit the text to send that instead"
-        hint += ", without the images." if result.images else "."
-        hint += " Invisible characters and backslashes are written as escapes." if self.escaped else ""
-        printed = html.fold("What it printed", html.pre(question.printed), open=True) if question.printed else ""
-        self.stop.add_class("nbt-right")
-        self.box = parts.box(
-            self.head,
-            self.text,
-            parts.make(w.HTML, value=html.line("nbt-dim", hint) + html.images(result.images) + printed),
-            parts.row(self.button("Send", self.send, "nbt-go"), self.stop),
-            parts.row(self.button("Withhold", self.reject, "nbt-no"), self.reason),
-            css="nbt-card",
+        result = question.result
+        self._escaped = visible(result.text) != result.text
+        self._original = visible(result.text.replace("\\", "\\\\")) if self._escaped else result.text
+        self._text = text_area(parts, "result", (question.draft or {}).get("result", self._original), self._edited)
+        without = ", without the images" if result.images else ""
+        hints = [f"The tool gave {len(result.text):,} characters. Edit the text to send that instead{without}."]
+        if self._escaped:
+            hints.append("Invisible characters and backslashes are written as escapes.")
+        about = html.line("nbt-dim", " ".join([*hints, size_note(self._original)])) + html.images(result.images)
+        if question.printed:
+            about += html.fold("What it printed", html.pre(question.printed), open=True)
+        self._stop.add_class("nbt-right")
+        box.children = (
+            self._head,
+            parts.box(self._text, parts.make(w.HTML, "nbt-hint", value=about), css="nbt-form"),
+            self._button("Send", self._send, "nbt-go nbt-default", "Shift+Enter"),
+            self._stop,
+            self._button("Withhold", self._reject, "nbt-no"),
+            self._reason,
         )
 
-    def send(self) -> None:
-        edited = self.text.value
-        if self.escaped:
+    def _open_heading(self) -> str:
+        title = self._title("ran. Its result is not sent yet.", self.question.call.arguments)
+        return title + html.line("nbt-warn", self.question.note)
+
+    def _folded_heading(self) -> str:
+        words = {Approve: "result released", Respond: "result edited", Reject: "result withheld"}
+        return self._title(words[type(self.question.answer)], self.question.call.arguments)
+
+    def _edited(self) -> None:
+        self._touch()
+        self.question.draft = {"result": self._text.value}
+
+    def _send(self) -> None:
+        edited = self._text.value
+        if self._escaped:
             edited = re.sub(r"\\[\\rbf]|(\\u[0-9a-f]{4})+", lambda match: json.loads(f'"{match[0]}"'), edited)
-        self.decide(Approve() if self.text.value == self.shown else Respond(edited))
+        self.question.decide(Approve() if self._text.value == self._original else Respond(edited))

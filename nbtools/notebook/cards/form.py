@@ -8,16 +8,32 @@ import ipywidgets as w
 
 from ..._util.text import Json, canonical, count, dumps, parse, pretty, visible
 from ...tools.schema import Problem
+from ...ui import labels
 from ...ui.base import Question
 from ..transcript import html
 from .parts import Parts, mark
 
 ABSENT: Any = object()
+MAX_ROWS = 200  # A field grows with its text up to this height, and a longer one scrolls.
 _LONG_TEXT = re.compile("sql|query|code|script|body|source|statement", re.IGNORECASE)
+_FORMATS = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "date-time": "YYYY-MM-DDTHH:MM:SSZ", "duration": "P1DT2H"}
 
 
 def rows_for(text: str) -> int:
-    return max(2, min(14, sum(len(line) // 80 + 1 for line in text.split("\n", 14))))
+    """Enough for a narrow window, in a browser that cannot fit a field to its text."""
+    return sum(len(line) // 50 + 1 for line in text.split("\n", MAX_ROWS))
+
+
+def text_area(parts: Parts, label: str, text: str, changed: Callable[[], None]) -> Any:
+    rows = rows_for(text)
+    css = "nbt-input nbt-long" if rows > MAX_ROWS else "nbt-input"
+    return parts.editor(w.Textarea, changed, css, description=label, value=text, rows=min(rows, MAX_ROWS))
+
+
+def size_note(text: str) -> str:
+    if rows_for(text) <= MAX_ROWS:
+        return ""
+    return f"{count(text.count(chr(10)) + 1, 'line')}, {len(text):,} characters: scroll to see all."
 
 
 class Field:
@@ -26,29 +42,37 @@ class Field:
     def __init__(
         self, parts: Parts, name: str, schema: Json, value: Any, required: bool, changed: Callable[[], None]
     ) -> None:
-        self.name, self._changed = name, changed
+        self.name = name
+        self._changed = changed
         schema, nullable = _without_null(schema)
         self._start = schema.get("default") if value is ABSENT else value
-        label = re.sub(r"[^\w .-]", "?", visible(name)) or "?"  # a label may be read as HTML or maths
-        self._about: list[Any] = [schema.get("description"), label != name and f"Named {dumps(name)}."]
-        self._about.append("format" in schema and f"Format: {schema['format']}.")
+        label = re.sub(r"[^\w .-]", "?", visible(name)) or "?"  # A label may be read as HTML or maths.
+        self._about: list[str] = [schema.get("description", "")]
+        if label != name:
+            self._about.append(f"Named {dumps(name)}.")
+        self._format = f"Format: {_FORMATS.get(form, form)}." if (form := schema.get("format")) else ""
         kind, traits, self._read = self._editor(schema)
-        self.editor = parts.editor(kind, self._edited, "nbt-input", description=label, **traits)
+        if kind is w.Textarea:
+            self.editor = text_area(parts, label, traits["value"], self._edited)
+        else:
+            self.editor = parts.editor(kind, self._edited, "nbt-input", description=label, **traits)
         self._initial = self.editor.value
         mode = "left out" if value is ABSENT else "null" if value is None else "set"
         possible = {"set": True, "null": nullable, "left out": not required}
         modes = [name for name, allowed in possible.items() if allowed or name == mode]
         self.mode = None
         if len(modes) > 1:
-            self.mode = parts.editor(w.Dropdown, self._switched, "nbt-mode", options=modes, value=mode)
+            traits = {"description": f"Whether {label} is given", "options": modes, "value": mode}
+            self.mode = parts.editor(w.Dropdown, self._switched, "nbt-mode", **traits)
         self.hint = parts.make(w.HTML, "nbt-hint")
-        self.box = parts.box(parts.row(self.editor, *filter(None, [self.mode])), self.hint, css="nbt-field")
+        self.widgets = [self.editor, *filter(None, [self.mode]), self.hint]
         self.explain([])
         self._dim()
 
     def _editor(self, schema: Json) -> tuple[Any, Json, Callable[[Any], Any]]:
         """The widget for this value, and how to read it. What no plainer widget can hold exactly is JSON."""
-        start, kind = self._start, schema.get("type")
+        start = self._start
+        kind = schema.get("type")
         choices = [choice for choice in schema.get("enum", ()) if choice is not None]
         written = [canonical(choice) for choice in choices]
         if choices and (start is None or canonical(start) in written):
@@ -58,16 +82,17 @@ class Field:
             return w.Dropdown, {"options": options, "value": index}, choices.__getitem__
         if kind == "boolean" and isinstance(start, bool | None):
             return w.Checkbox, {"value": bool(start), "indent": False}, bool
-        kind = "string" if kind is None and isinstance(start, str) and "anyOf" not in schema else kind  # untyped
+        if kind is None and isinstance(start, str) and "anyOf" not in schema:
+            kind = "string"
         if kind == "string" and isinstance(start, str | None) and visible(text := start or "") == text:
             if len(text) > 32 or "\n" in text or _LONG_TEXT.search(self.name):
-                return w.Textarea, {"value": text, "rows": rows_for(text)}, str
+                return w.Textarea, {"value": text}, str
             return w.Text, {"value": text}, str
         text = "" if start is None else _as_json(start)
         if kind in ("integer", "number") and len(text) <= 32:
             return w.Text, {"value": text}, _number
         self._about.append("In JSON, since it holds invisible characters." if kind == "string" else "In JSON.")
-        return w.Textarea, {"value": text, "rows": rows_for(text)}, parse
+        return w.Textarea, {"value": text}, parse
 
     def _edited(self) -> None:
         if self.mode:
@@ -89,14 +114,23 @@ class Field:
 
     def explain(self, problems: list[str]) -> None:
         text = self.editor.value if isinstance(self.editor.value, str) else ""
-        lines = text.count("\n") + 1
-        notes = [f"{count(lines, 'line')}, {len(text):,} characters: scroll to see all."] * (
-            lines > 14 or len(text) > 600
-        )
-        notes += ["Starts or ends with white space."] * (self._read is str and text != text.strip())
-        about = " ".join(filter(None, [*self._about, *notes]))
-        self.hint.value = html.line("nbt-bad", " ".join(problems)) or html.line("nbt-dim", about)
+        notes = [*self._about, self._format, size_note(text)]
+        if self._read is str and text != text.strip():
+            notes.append("Starts or ends with white space.")
+        if problems:
+            said = html.line("nbt-bad", " ".join(filter(None, [*problems, self._format])))
+        else:
+            said = html.line("nbt-dim", " ".join(filter(None, notes)))
+        self.hint.value = self._coloured(text) + said
         mark(self.editor, "nbt-invalid", bool(problems))
+
+    def _coloured(self, text: str) -> str:
+        """A field cannot hold colours, so the script lays this copy over it for as long as their texts are equal."""
+        language = labels.language(self.name, text)
+        plain_area = isinstance(self.editor, w.Textarea) and self._read is str and not (self.mode or size_note(text))
+        return (
+            f'<div aria-hidden="true">{html.code(text, language, "nbt-copy")}</div>' if language and plain_area else ""
+        )
 
 
 def _without_null(schema: Json) -> tuple[Json, bool]:
@@ -113,29 +147,36 @@ def _as_json(value: Any) -> str:
 
 
 def _number(text: str) -> Any:
+    """As people type it, which JSON would refuse for `.5`, `5.` or `+5`."""
+    written = re.sub(r"^(-?)(?=\.\d)", r"\g<1>0", text.strip().removeprefix("+").replace("−", "-"))
     try:
-        return parse(text.strip())
+        return parse(re.sub(r"(?<=\d)\.$", ".0", written))
     except ValueError:
         raise ValueError(f"{text!r} is not a number. Write it like 12 or -0.5") from None
 
 
 class Form:
-    def __init__(self, parts: Parts, question: Question, changed: Callable[[], None]) -> None:
-        self._parts, self._changed = parts, changed
-        self._schema, self._proposed = question.tool.definition["parameters"], question.call.arguments
+    """All of a call's arguments."""
+
+    def __init__(self, parts: Parts, question: Question, arguments: Json, changed: Callable[[], None]) -> None:
+        self._parts = parts
+        self._changed = changed
+        self._schema = question.tool.definition["parameters"]
+        self._proposed = question.call.arguments
         self._fields: list[Field] = []
         self._json: Any = None
-        self.box = parts.box(*self._fill(self._proposed), css="nbt-form")
+        self.box = parts.box(*self._fill(arguments), css="nbt-form")
 
     def _fill(self, arguments: Json) -> list[Any]:
-        schemas, required = self._schema["properties"], self._schema.get("required", ())
+        schemas = self._schema["properties"]
+        required = self._schema.get("required", ())
         self._fields = [
             Field(
                 self._parts, name, schemas.get(name, {}), arguments.get(name, ABSENT), name in required, self._changed
             )
             for name in dict.fromkeys([*schemas, *arguments])
         ]
-        return [field.box for field in self._fields]
+        return [widget for field in self._fields for widget in field.widgets]
 
     @property
     def as_json(self) -> bool:
@@ -147,13 +188,15 @@ class Form:
         if problems:
             return
         if self.as_json:
-            self._json, self.box.children = None, self._fill(arguments)
+            self._json = None
+            self.box.children = self._fill(arguments)
         else:
-            text, self._fields = _as_json(arguments), []
+            text = _as_json(arguments)
+            self._fields = []
             self._untouched = (text, arguments)
-            traits = {"description": "arguments", "value": text, "rows": rows_for(text)}
-            self._json = self._parts.editor(w.Textarea, self._changed, "nbt-input", **traits)
-            self.box.children = [self._json]
+            self._json = text_area(self._parts, "arguments", text, self._changed)
+            hint = self._parts.make(w.HTML, "nbt-hint", value=html.line("nbt-dim", size_note(text)))
+            self.box.children = [self._json, hint]
 
     def read(self) -> tuple[Json, list[Problem]]:
         if self.as_json and self._json.value == self._untouched[0]:
@@ -164,7 +207,8 @@ class Form:
             except ValueError as error:
                 return {}, [("", f"The text is {error}.")]
             return (whole, []) if isinstance(whole, dict) else ({}, [("", "The arguments must be a JSON object.")])
-        values, problems = {}, []
+        values = {}
+        problems = []
         for field in self._fields:
             try:
                 values[field.name] = field.read()

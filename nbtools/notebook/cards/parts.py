@@ -11,31 +11,41 @@ _sent: deque[float] = deque(maxlen=1200)
 
 
 def _pace() -> None:
-    """Past 3,000 messages in 3 s Jupyter drops a cell's output, and with it the frozen transcript."""
+    """Past 3,000 messages in 3 s Jupyter drops a cell's output, and with it the transcript."""
     if len(_sent) == _sent.maxlen:
         time.sleep(max(0, _sent[0] + 3 - time.monotonic()))
     _sent.append(time.monotonic())
 
 
 class Parts:
-    def __init__(self) -> None:
-        self.widgets: list[Any] = []
-        self._shared: dict[type, Any] = {}
+    """A set of widgets that are closed together."""
+
+    def __init__(self, parent: "Parts | None" = None) -> None:
+        self._widgets: list[Any] = []
+        self._parent = parent
+        self._looks: dict[type, Any] = {}
+
+    def _look(self, kind: type) -> Any:
+        """Looks come from the style sheet, so a run's widgets share the layout and style that each would open."""
+        if self._parent:
+            return self._parent._look(kind)
+        if kind not in self._looks:
+            self._looks[kind] = self.adopt(kind())
+        return self._looks[kind]
 
     def make(self, kind: Any, css: str = "", **traits: Any) -> Any:
-        """Looks come from the style sheet, so widgets share the layout and style that each would otherwise open."""
         for name in ("layout", "style"):
             if trait := getattr(kind, name, None):
-                traits[name] = self._shared[trait.klass] = self._shared.get(trait.klass) or trait.klass()
+                traits[name] = self._look(trait.klass)
         _pace()
-        self.widgets.append(widget := kind(_dom_classes=css.split(), **traits))
+        return self.adopt(kind(_dom_classes=css.split(), **traits))
+
+    def adopt(self, widget: Any) -> Any:
+        self._widgets.append(widget)
         return widget
 
     def box(self, *children: Any, css: str = "") -> Any:
         return self.make(w.VBox, css, children=children)
-
-    def row(self, *children: Any, css: str = "") -> Any:
-        return self.make(w.HBox, f"nbt-row {css}", children=children)
 
     def button(self, label: str, action: Callable[[], object], css: str = "", tip: str = "") -> Any:
         button = self.make(w.Button, css, description=label, tooltip=tip)
@@ -44,15 +54,19 @@ class Parts:
 
     def editor(self, kind: Any, changed: Callable[[], object], css: str = "", **traits: Any) -> Any:
         if kind in (w.Text, w.Textarea):
-            traits["continuous_update"] = False  # or a click could overtake the keystrokes before it
+            traits["continuous_update"] = False  # Otherwise a click could overtake the keystrokes before it.
         editor = self.make(kind, css, **traits)
         editor.observe(lambda _: changed(), "value")
         return editor
 
+    def discard(self, widget: Any) -> None:
+        self._widgets.remove(widget)
+        widget.close()
+
     def close(self) -> None:
-        for widget in [*self.widgets, *self._shared.values()]:
+        while self._widgets:
             _pace()
-            widget.close()
+            self._widgets.pop().close()
 
 
 def mark(widget: Any, css: str, on: bool) -> None:

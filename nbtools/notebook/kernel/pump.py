@@ -1,16 +1,30 @@
-"""Lets widget messages through while a cell runs. Every private attribute of ipykernel that we use is here.
+"""Lets widget messages through while a cell runs. Only this module and rerun.py use ipykernel's private attributes.
 
-A running cell holds up the kernel's shell channel, so a click would wait for the cell that is waiting for it.
-`Pump` puts a filter in place of that channel's callback. It handles widget traffic on the spot, and passes all
-else to the kernel's own callback, which only queues it: order, counts and aborts stay the kernel's business.
+The problem: a click travels on the shell channel, and the kernel takes no message from that channel until the running
+cell ends. So a cell that waits for a click would wait for ever. Re-entering the kernel's event loop is no way out: it
+deadlocks on some versions, and on others it runs the queued cells early, or delivers a click before the edit.
+
+The way round it: the channel hands each message to a callback, and the kernel's own callback only queues it. For the
+length of a run `Pump` puts a filter in that callback's place:
+
+    shell socket -> filter -> a widget or info message -> its handler, at once
+                           -> anything else            -> the kernel's callback, and so its queue
+
+A waiting run calls `step`, which reads the socket. Since cells still pass through the kernel's queue, their order,
+their counts and their abort after an error stay the kernel's business.
 """
 
 import builtins
 import inspect
+import time
 from contextlib import closing, suppress
 from typing import Any, ClassVar
 
-_AT_ONCE = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
+from ..._util.text import Json
+from .rerun import Rerun
+
+_GREETINGS = {"comm_info_request", "kernel_info_request"}  # A page sends these as it connects.
+_AT_ONCE = {"comm_open", "comm_msg", "comm_close", *_GREETINGS}
 
 
 def request(kernel: Any) -> dict[str, Any]:
@@ -24,14 +38,14 @@ def running_cell(shell: Any) -> int | None:
 
 
 class Pump:
-    """Raises AttributeError if this kernel is not built as we know it."""
+    """The filter, for one run. Raises AttributeError if this kernel is not built as we know it."""
 
-    _active: ClassVar[list["Pump"]] = []  # runs that overlap in one cell share the filter
+    _active: ClassVar[list["Pump"]] = []  # Runs that overlap in one cell share the filter.
     _original: ClassVar[Any] = None
 
     def __init__(self, shell: Any) -> None:
         kernel = self._kernel = shell.kernel
-        if thread := getattr(kernel, "shell_channel_thread", None):  # 7.x: the outer stream is that thread's
+        if thread := getattr(kernel, "shell_channel_thread", None):  # In 7.x the outer stream is that thread's.
             self._stream = thread.manager.get_shell_channel_to_subshell_pair(None).to_stream
             self._reply = thread.manager.get_subshell_to_shell_channel_socket(None)
         else:
@@ -39,12 +53,16 @@ class Pump:
         if not (self._stream._recv_callback and kernel._publish_status and kernel.shell_handlers):
             raise AttributeError("the shell stream has no callback")
         self._parent = (kernel._parent_ident["shell"], request(kernel))
-        self._shell, self._cell = shell, running_cell(shell)
-        self.reconnected = False  # a page has been loaded since the run began
+        self._shell = shell
+        self.cell = running_cell(shell)
+        self.session: str = request(kernel).get("header", {}).get("session", "")  # names the page that ran the cell
+        self.heard: dict[str, float] = {}  # when each page last sent a widget message
+        self.greeted = 0.0  # when another page last connected
+        self.rerun = Rerun(kernel, request(kernel))
 
     @property
     def outlived(self) -> bool:
-        return running_cell(self._shell) != self._cell
+        return running_cell(self._shell) != self.cell
 
     def start(self) -> None:
         if not Pump._active:
@@ -63,34 +81,49 @@ class Pump:
         if self._stream.socket.poll(timeout * 1000) or self._stream.sending():
             self._stream.flush()
 
+    def publish(self, data: Json, metadata: Json, display_id: str, update: bool) -> None:
+        """Display in this run's cell, from any thread, and past the capture of a tool that is running."""
+        content = {"data": data, "metadata": metadata, "transient": {"display_id": display_id}}
+        kind = "update_display_data" if update else "display_data"
+        self._kernel.session.send(self._kernel.iopub_socket, kind, content, self._parent[1], ident=kind.encode())
+
     @staticmethod
     def _filter(frames: list[Any]) -> Any:
         pump = next((pump for pump in Pump._active if not pump.outlived), None)
-        with suppress(Exception):  # not every frame is a message
+        with suppress(Exception):  # Not every frame is a message.
             if pump:
-                idents, rest = pump._kernel.session.feed_identities(frames, copy=False)
-                # Only a peek: a signature can be checked just once.
-                if pump._kernel.session.unpack(rest[1].bytes)["msg_type"] in _AT_ONCE:
+                session = pump._kernel.session
+                idents, rest = session.feed_identities(frames, copy=False)
+                header = session.unpack(rest[1].bytes)  # This only peeks, since a signature can be checked just once.
+                if header["msg_type"] in _AT_ONCE:
                     return pump._handle(idents, rest)
+                if header["msg_type"] == "execute_request":
+                    for each in Pump._active:
+                        each.rerun.see(header, session.unpack(rest[3].bytes))
         return Pump._original(frames)
 
     def _handle(self, idents: Any, frames: list[Any]) -> None:
         from ipykernel.kernelbase import Kernel
 
-        kernel, hooks = self._kernel, self._shell.events.callbacks
+        kernel = self._kernel
+        hooks = self._shell.events.callbacks
         message = kernel.session.deserialize(frames, content=True, copy=False)
         kind = message["header"]["msg_type"]
+        sender = message["header"].get("session", "")
         for pump in Pump._active:
-            pump.reconnected |= kind in ("comm_info_request", "kernel_info_request")
-        # The base class leaves print and display with the cell. And with these hooks on,
-        # a click would flush the figure that the cell is still drawing.
+            if kind not in _GREETINGS:
+                pump.heard[sender] = time.monotonic()
+            elif sender != pump.session:
+                pump.greeted = time.monotonic()
+        # The base class's method leaves print and display with the cell, where the subclass's would move them.
+        # The hooks are held, or a click would flush the figure that the cell is still drawing.
         Kernel.set_parent(kernel, idents, message, "shell")
         held = {name: hooks[name] for name in ("pre_execute", "post_execute")}
         hooks.update({name: [] for name in held})
         try:
             kernel._publish_status("busy", "shell", message)
             result = kernel.shell_handlers[kind](self._reply, idents, message)
-            if inspect.iscoroutine(result):  # the two info handlers never really wait
+            if inspect.iscoroutine(result):  # The two info handlers never really wait.
                 with suppress(StopIteration), closing(result):
                     result.send(None)
         except Exception:
@@ -98,5 +131,5 @@ class Pump:
         finally:
             hooks.update(held)
             Kernel.set_parent(kernel, *self._parent, "shell")
-            kernel._publish_status("idle", "shell", message)  # the browser sends no more edits until it sees this
+            kernel._publish_status("idle", "shell", message)  # The browser holds back edits until it sees this.
             kernel._publish_status("busy", "shell", self._parent[1])

@@ -1,203 +1,223 @@
-"""A run's events as blocks of HTML and plain text."""
+"""The steps of a run, each of which draws itself."""
 
-import asyncio
 import re
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from textwrap import indent
 
 from IPython.core.getipython import get_ipython
 
-from ... import events
-from ..._util.text import pretty, shorten, visible
-from ...calls import CallRecord
-from ...errors import Stopped
-from ...messages import Message
-from ...tools.results import CUT, is_a
-from ...ui.labels import ENDINGS, call_line, heading, outcome, signature, typed_answer
-from ...usage.rows import Total, Usage
+from ..._util.text import count, pretty, shorten
+from ...calls import CallRecord, Cleared, Displayed, Output
+from ...tools.figures import figure_of
+from ...tools.results import CUT
+from ...ui import labels, plain
 from . import html
+from .markdown import Markdown
+from .pieces import Piece, displays_of, on_show, piece_of
+
+_WHO = {
+    "person": "you",
+    "always": "Always allow",
+    "unattended": "NBTOOLS_UNATTENDED",
+    "policy": "its policy",
+    "approver": "the approver",
+    "replay": "the replay file",
+    "resume": "a decision given to resume",
+}
+_CUT_NOTICE = "The result was cut for the model (max_result_chars). It is whole in reply.calls."
+_LEFT_AS = {"waiting": "not run", "running": "interrupted", "to review": "not reviewed"}
+_PREVIEW_LINES = 8
 
 
-@dataclass
 class Block:
-    """A line of our own. A `final` block will not change, so it is drawn once."""
+    """One step. The run's thread changes it and counts up `version`, while another thread may be drawing it."""
 
-    words: str = ""
-    css: str = "nbt-warn"
-    final: bool = True
-    _drawn: str | None = None
+    version = 0
+    _drawn: tuple[int, list[Piece]] = (-1, [])
 
-    def html(self) -> str:
-        if self._drawn is not None:
-            return self._drawn
-        final = self.final  # read first: another thread may finish the block meanwhile
-        drawn = self.draw()
-        self._drawn = drawn if final else None
-        return drawn
+    def pieces(self) -> list[Piece]:
+        version = self.version
+        if self._drawn[0] != version:
+            self._drawn = (version, self.draw())
+        return self._drawn[1]
 
-    def draw(self) -> str:
-        return html.line(self.css, self.words)
+    def draw(self) -> list[Piece]:
+        raise NotImplementedError
 
-    def plain(self) -> str:
-        return f"[{self.words}]"
+    def end(self) -> None:
+        """Nothing more will come."""
 
 
-@dataclass
+class Line(Block):
+    """A line of our own."""
+
+    def __init__(self, words: str, css: str = "nbt-warn") -> None:
+        self._piece = Piece(html.line(css, words), plain.note(words))
+
+    def draw(self) -> list[Piece]:
+        return [self._piece]
+
+
 class Stream(Block):
-    """Text, reasoning, or the arguments of a call that is still arriving."""
+    """Text that arrives in deltas."""
 
-    kind: str = "text"
-    pieces: list[str] = field(default_factory=list)
-    paragraphs: dict[str, str] = field(default_factory=dict)
+    def __init__(self, text: str = "") -> None:
+        self.deltas = [text]
+        self.growing = not text
+        self._markdown = Markdown()
 
-    def draw(self) -> str:
-        source = "".join(self.pieces)
-        if self.kind == "text":
-            return html.markdown(source, self.paragraphs)
-        if self.kind == "reasoning":
-            return html.fold("Reasoning", html.markdown(source, self.paragraphs), "nbt-reasoning")
-        tail = source if self.final or len(source) < 1500 else "…" + source[-1500:]
-        return html.line("nbt-dim", self.words) + html.pre(tail)
+    def add(self, text: str) -> None:
+        self.deltas.append(text)
+        self.growing = True
+        self.version += 1
 
-    def plain(self) -> str:
-        return "" if self.kind == "reasoning" else "".join(self.pieces).encode(errors="replace").decode()
+    def end(self, whole: str | None = None) -> None:
+        if whole is not None:
+            self.deltas = [whole]
+        self.growing = False
+        self.version += 1
+
+    @property
+    def text(self) -> str:
+        return "".join(self.deltas).encode(errors="replace").decode()
 
 
-@dataclass(kw_only=True)
+class Answer(Stream):
+    """What the model says."""
+
+    def draw(self) -> list[Piece]:
+        # The plain form would double what each frame sends.
+        return [Piece(self._markdown.render(self.text), "" if self.growing else self.text)]
+
+
+class Reasoning(Stream):
+    """What the model thinks. It is open while it grows, since each redraw would close it again."""
+
+    def draw(self) -> list[Piece]:
+        inside = self._markdown.render(self.text.strip())
+        return [Piece(html.fold("Reasoning", inside, "nbt-reasoning", open=self.growing))]
+
+
+class Arguments(Stream):
+    """The arguments of a call that is still arriving."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+
+    def draw(self) -> list[Piece]:
+        text = self.text
+        tail = text if len(text) < 1500 else "…" + text[-1500:]
+        return [Piece(html.line("nbt-dim", self._name) + html.pre(tail))]
+
+
+class TypedAnswer(Stream):
+    """The JSON of a typed answer."""
+
+    def draw(self) -> list[Piece]:
+        return [Piece(html.code(self.text, "json"), self.text)]
+
+
 class Call(Block):
-    record: CallRecord
-    table: str = ""
+    """A call's line, and under it what the tool printed, displayed and returned."""
 
-    def draw(self) -> str:
-        record, sent = self.record, self.record.sent if self.record.status != "running" else None
-        title = f"<code><b>{html.text(shorten(record.name, 100))}</b>{html.text(signature(record))}</code>"
-        words = "to review" if record.status == "withheld" and not self.final else outcome(record)
-        state = html.tag("span", f"nbt-state nbt-{record.status}", html.text(words))
-        arguments = record.proposed if record.arguments is None else record.arguments
-        inside = html.pre(_ends(pretty(arguments), 200_000)) if arguments and self.final else ""
+    def __init__(self, record: CallRecord, secrets: Sequence[str]) -> None:
+        self.record = record
+        self.state = "waiting"  # What it is doing or was left as. This is empty once the record says it all.
+        self._secrets = secrets
+        self._outputs: list[Output] = []
+        self._returned: list[Displayed] = []
+
+    def move(self, state: str, record: CallRecord | None = None) -> None:
+        self.record = record or self.record
+        self.state = state
+        self.version += 1
+
+    def finish(self, record: CallRecord) -> None:
+        self._outputs = list(record.outputs)
+        self._returned = displays_of(record)  # The value is formatted now, before a later call can change it.
+        self.move("", record)
+
+    def end(self) -> None:
+        self.move(_LEFT_AS.get(self.state, self.state))
+
+    def take(self, output: Output) -> None:
+        if isinstance(output, Cleared):
+            self._outputs = []
+        else:
+            self._outputs.append(output)
+        self.version += 1
+
+    def draw(self) -> list[Piece]:
+        record = self.record
+        below = [piece_of(output, self._secrets) for output in [*on_show(list(self._outputs)), *self._returned]]
+        if not self.state:
+            below.append(Piece(self._outcome(), plain.call_outcome(record)))
+        pieces = [Piece(self._line(), plain.call_line(record, self.state))]
+        for piece in below:
+            if piece.bundle:
+                pieces.append(piece)
+                continue
+            if pieces[-1].bundle:
+                pieces.append(Piece())
+            inset = html.tag("div", "nbt-below", piece.html) if piece.html else ""
+            lines = filter(None, [pieces[-1].plain, indent(piece.plain.rstrip(), "    ")])
+            pieces[-1] = replace(pieces[-1], html=pieces[-1].html + inset, plain="\n".join(lines))
+        return [piece for piece in pieces if piece.html or piece.bundle]
+
+    def _line(self) -> str:
+        record = self.record
+        given = labels.arguments_of(record)
+        title = f"<code><b>{html.text(shorten(record.name, 100))}</b>{html.text(labels.signature(given))}</code> "
+        status = self.state.replace(" ", "-") or record.status
+        title += html.tag("span", f"nbt-state nbt-{status}", html.text(self.state or labels.outcome(record)))
+        inside = arguments(given)
         if record.decision == "edited":
             inside += html.changes(record.proposed or {}, record.arguments or {})
-        if sent:
+        if record.sent and not self.state:
             by = f" ({record.decision} by {_WHO[record.decided_by]})" if record.decided_by else ""
-            inside += html.line("nbt-dim", f"The model was told{by}:") + html.pre(sent.text)
-        below = html.pre(_ends(record.printed)) + html.pre(_trace(record), "nbt-trace")
-        below += self.table
-        if sent:
-            below += html.images(sent.images)
-            below += html.line("nbt-warn", _CUT_NOTICE * (CUT in sent.text[-200:]))
-        return html.fold(title + state, inside, "nbt-call") + (below and html.tag("div", "nbt-below", below))
+            inside += html.line("nbt-dim", f"The model was told{by}:") + html.pre(record.sent.text)
+        return html.fold(title, inside, "nbt-call nbt-if-dead" if self.state == "waiting" else "nbt-call")
 
-    def plain(self) -> str:
+    def _outcome(self) -> str:
+        """The error, or the value if it was not displayed."""
         record = self.record
-        details = (_ends(record.printed), _trace(record) or (record.sent and shorten(record.sent.text, 500)))
-        return "\n".join([f"> {call_line(record)}", *(indent(visible(d).rstrip(), "    ") for d in details if d)])
+        if record.traceback:
+            return _traceback(record.traceback)
+        if not record.sent:
+            return ""
+        cut = html.line("nbt-warn", _CUT_NOTICE) if CUT in record.sent.text[-200:] else ""
+        if self._returned:
+            return cut
+        pictures = record.sent.images
+        if any(isinstance(output, Displayed) for output in record.outputs):  # Those that it displayed are shown.
+            pictures = pictures[-1:] if figure_of(record.result) else ()
+        return html.pre(_preview(plain.value_text(record)), "nbt-value") + html.images(pictures) + cut
 
 
-_WHO = {"person": "you", "always": "Always allow", "unattended": "NBTOOLS_UNATTENDED"}
-_WHO |= {"policy": "its policy", "approver": "the approver", "replay": "the replay file"}
-_CUT_NOTICE = "The result was cut for the model (max_result_chars). It is whole in reply.calls."
+def arguments(values: dict[str, object] | None) -> str:
+    """Each argument whole, with code as code."""
+    rows = []
+    for name, value in (values or {}).items():
+        language = labels.language(name, value) if isinstance(value, str) else ""
+        written = plain.ends(value if isinstance(value, str) and value else pretty(value), 200_000)
+        rows.append(html.line("nbt-name", name) + html.code(written, language))
+    return "".join(rows)
 
 
-def _trace(record: CallRecord) -> str:
-    """A cell goes by its number, as in IPython's own tracebacks, and not by its temporary file."""
+def _preview(text: str) -> str:
+    lines = text.split("\n", _PREVIEW_LINES)
+    return shorten("\n".join([*lines[:-1], "…"]) if len(lines) > _PREVIEW_LINES else text, 500)
+
+
+def _traceback(text: str) -> str:
+    """A long one is folded above its error. A cell goes by its number, as in IPython, and not by its temporary file."""
     name_of = getattr(getattr(get_ipython(), "compile", None), "format_code_name", lambda _: None)
-    return re.sub('File "(.*?)"', lambda match: " ".join(name_of(match[1]) or [match[0]]), _ends(record.traceback))
-
-
-def _ends(text: str, limit: int = 20_000) -> str:
-    """Long output by its two ends, and a progress bar by its last state."""
-    if len(text) > limit:
-        text = (
-            f"{text[: limit // 2]}\n[… {len(text) - limit:,} more characters, in reply.calls …]\n{text[-limit // 2 :]}"
-        )
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-
-
-class Transcript:
-    """One thread adds events, and another may draw. Without `everything` it keeps only notices, as for a `map`."""
-
-    def __init__(self, everything: bool) -> None:
-        self.blocks: list[Block] = []
-        self._everything = everything
-        self._drafts: dict[object, Stream] = {}  # the reply that is arriving
-        self._calls: dict[CallRecord, Call] = {}
-        self._usage: deque[Usage] = deque()  # still to be priced, which is left to whoever draws
-        self._total = Total()
-
-    def add(self, event: events.Event, secrets: Sequence[str]) -> None:
-        match event:
-            case events.Notice(text):
-                self.blocks.append(Block(text))
-            case _ if not self._everything:
-                pass
-            case events.TextDelta(text):
-                self._draft("text", "text").append(text)
-            case events.ArgumentsDelta(index, name, text):
-                self._draft(index, "arguments", name).append(text)
-            case events.ReasoningDelta(text):
-                self._draft("reasoning", "reasoning").append(text)
-            case events.RunStarted():
-                self.blocks.append(Block(heading(event), "nbt-head"))
-                self._usage += event.usage
-            case events.Retrying(reason, wait):
-                self._withdraw([Block(f"{reason} Trying again in {wait:.1f} s.")])
-            case events.Replied(message):
-                self._withdraw(_blocks(message, self._drafts))
-            case events.UsageCounted(usage):
-                self._usage.append(usage)
-            case events.CallProposed(record) | events.CallDecided(record) | events.CallFinished(record):
-                if record not in self._calls:
-                    self.blocks.append(self._calls.setdefault(record, Call(final=False, record=record)))
-                if is_a(record.result, "pandas", "DataFrame", "Series"):  # now, before a later call can change it
-                    self._calls[record].table = html.table(record.result, secrets)
-                self._calls[record].final = isinstance(event, events.CallFinished)
-
-    def _draft(self, key: object, kind: str, name: str = "") -> list[str]:
-        if key not in self._drafts:
-            self.blocks.append(self._drafts.setdefault(key, Stream(name, final=False, kind=kind)))
-        return self._drafts[key].pieces
-
-    def _withdraw(self, instead: list[Block]) -> None:
-        self.blocks[len(self.blocks) - len(self._drafts) :] = instead
-        self._drafts.clear()
-
-    def _sum(self) -> str:
-        while self._usage:
-            self._total.add(self._usage.popleft())
-        return str(self._total) if self._total != Total() else ""
-
-    def footer(self) -> str:
-        return html.line("nbt-foot", self._sum())
-
-    def freeze(self, error: BaseException | None) -> dict[str, str]:
-        """The whole record, as a notebook saves it."""
-        if error and self._everything:
-            interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
-            ending = (
-                "Interrupted"
-                if interrupted
-                else "Stopped"
-                if isinstance(error, Stopped)
-                else f"Ended by {type(error).__name__}"
-            )
-            self.blocks.append(
-                Block(f"{ending}. {'The unfinished reply is not kept. ' * bool(self._drafts)}Resume to carry on.")
-            )
-        for block in self.blocks:
-            block.final = True
-        body = "".join(block.html() for block in self.blocks) + self.footer()
-        lines = [*(block.plain() for block in self.blocks), self._sum() and f"[{self._sum()}]"]
-        page = html.style() + html.tag("div", f"nbt {html.NO_MATHS}", body)
-        return {"text/html": page, "text/plain": "\n".join(filter(None, lines))} if body else {}
-
-
-def _blocks(message: Message, drafts: dict[object, Stream]) -> list[Block]:
-    parts = {"reasoning": message.reasoning, "text": message.text, "answer": typed_answer(message)}
-    blocks: list[Block] = [
-        Stream(kind=kind, pieces=[text], paragraphs=drafts[kind].paragraphs if kind in drafts else {})
-        for kind, text in parts.items()
-        if text.strip()
-    ]
-    return [*blocks, Block(ENDINGS[message.finish_reason])] if message.finish_reason in ENDINGS else blocks
+    text = re.sub('File "(.*?)"', lambda match: " ".join(name_of(match[1]) or [match[0]]), plain.ends(text))
+    lines = text.rstrip().split("\n")
+    last_frame = max((number for number, line in enumerate(lines) if line.startswith("  ")), default=0)
+    if len(lines) <= 12 or last_frame == len(lines) - 1:
+        return html.pre(text, "nbt-trace")
+    frames = html.fold(f"Traceback, {count(last_frame + 1, 'line')}", html.pre("\n".join(lines[: last_frame + 1])))
+    return frames + html.pre("\n".join(lines[last_frame + 1 :]), "nbt-trace")

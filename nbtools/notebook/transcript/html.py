@@ -6,66 +6,23 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import Any
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
-from markdown_it.token import Token
-
-from ..._util.text import MAX_NESTING, Json, pretty, redact, shorten, visible
+from ..._util.text import Json, pretty, visible
 from ...calls import changed
 from ...messages import Media, Result
-from ...tools.frames import excerpt, shape
 
-NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or `from $3 to $4` would be typeset
-_MATHS = re.compile(
-    r"\$\$[^$]{1,2000}\$\$|\$(?![\s\d])[^$\n`]{1,200}(?<!\s)\$(?!\d)|\\\([^`]{1,500}?\\\)|\\\[[^`]{1,500}?\\\]"
-)
+MAX_COLOURED = 50_000  # characters of code, past which colouring would hold up the page
 
 
 @cache
-def style(live: bool = False) -> str:
-    names = ["transcript.css", "card.css"] if live else ["transcript.css"]
-    css = "".join(files(__package__).joinpath(name).read_text("utf-8") for name in names)
-    return f"<style>{' '.join(re.sub(r'(?s)/[*].*?[*]/', '', css).split())}</style>"
+def asset(path: str) -> str:
+    """A style sheet or script of the notebook package, without its block comments and indentation."""
+    source = files("nbtools.notebook").joinpath(path).read_text("utf-8")
+    return re.sub(r"\s*\n\s*", " ", re.sub(r"(?s)/\*.*?\*/", "", source)).strip()
 
 
-def _maths(state: StateInline, silent: bool) -> bool:
-    """Keeps a formula as it was written, where Markdown would eat its backslashes and stars."""
-    if not (match := _MATHS.match(state.src, state.pos, state.posMax)):
-        return False
-    if not silent:
-        state.push("text", "", 0).content = match[0]
-    state.pos = match.end()
-    return True
-
-
-# With no image rule, a Markdown image is only a link, and loads nothing. References can multiply a page's size.
-_OPTIONS = {"html": False, "breaks": True, "maxNesting": MAX_NESTING}
-_layout = MarkdownIt("commonmark", _OPTIONS).enable("table").disable(["inline", "reference"])
-_inline = MarkdownIt("commonmark", _OPTIONS).enable("strikethrough").disable("image")
-_inline.inline.ruler.before("escape", "maths", _maths)
-
-
-def markdown(source: str, paragraphs: dict[str, str]) -> str:
-    """What would be slow to lay out, or too deep to lay out whole, is shown as it was written.
-
-    `paragraphs` carries each one's HTML to the next call, so that a growing answer parses only what has changed.
-    """
-    source = source.encode(errors="replace").decode()  # a delta may end in half a surrogate pair
-    lines = source.split("\n")
-    table_cells = len(lines) * max(row.count("|") for row in lines)  # short rows are filled out
-    tokens = _layout.parse(source) if table_cells < 20_000 + len(source) // 2 else []
-    if not tokens or max(token.level for token in tokens) >= MAX_NESTING - 1:
-        return pre(source)
-    earlier = paragraphs.copy()
-    paragraphs.clear()
-    for token in tokens:
-        if token.type == "inline":
-            drawn = paragraphs[token.content] = earlier.get(token.content) or _inline.renderInline(token.content)
-            token.children = [Token("html_inline", "", 0, content=drawn)]
-    page = _layout.renderer.render(tokens, _layout.options, {})
-    return tag("div", "nbt-text", page.replace("<a href=", '<a target="_blank" rel="noopener noreferrer" href='))
+def style(path: str = "transcript/transcript.css") -> str:
+    return f"<style>{asset(path)}</style>"
 
 
 def text(source: str) -> str:
@@ -73,7 +30,7 @@ def text(source: str) -> str:
 
 
 def tag(name: str, css: str, inner: str) -> str:
-    return f'<{name} class="{css}">{inner}</{name}>'
+    return f'<{name} class="{css}">{inner}</{name}>' if css else f"<{name}>{inner}</{name}>"
 
 
 def line(css: str, source: str) -> str:
@@ -81,38 +38,44 @@ def line(css: str, source: str) -> str:
 
 
 def pre(source: str, css: str = "") -> str:
-    return tag("pre", css, f"<span>{text(source.rstrip(chr(10)))}</span>") if source else ""
+    # The span keeps a first empty line, which a bare <pre> would swallow.
+    return tag("pre", css, tag("span", "", text(source.rstrip("\n")))) if source else ""
+
+
+def code(source: str, language: str, css: str = "") -> str:
+    """Source code, coloured if Pygments knows the language."""
+    if not language or len(source) > MAX_COLOURED:
+        return pre(source, css)
+    from pygments import highlight
+    from pygments.formatters.html import HtmlFormatter
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
+    try:
+        lexer = get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return pre(source, css)
+    coloured = highlight(visible(source), lexer, HtmlFormatter(nowrap=True, classprefix="t-"))
+    # Spaces, punctuation and plain names have no colour, and their tags would double the size.
+    coloured = re.sub(r'<span class="t-[wpn]">([^<]*)</span>', r"\1", coloured)
+    return tag("pre", css, tag("span", "", coloured.rstrip("\n")))
 
 
 def fold(summary: str, inner: str, css: str = "", open: bool = False) -> str:
-    return f'<details class="{css}"{" open" * open}><summary>{summary}</summary>{inner}</details>'
+    return f'<details class="{css}"{" open" if open else ""}><summary>{summary}</summary>{inner}</details>'
 
 
 def images(pictures: Sequence[Media]) -> str:
-    return "".join(f'<img alt="An image from a tool" src="{escape(image.url)}">' for image in pictures)
+    return "".join(line("nbt-dim", "A PDF file") if one.is_pdf else image(one.url) for one in pictures)
+
+
+def image(url: str, width: object = None) -> str:
+    size = f' width="{escape(str(width))}"' if width else ""
+    return f'<img alt="An image from a tool" src="{escape(url)}"{size}>'
 
 
 def result(sent: Result) -> str:
     return pre(sent.text) + images(sent.images)
-
-
-def table(frame: Any, secrets: Sequence[str]) -> str:
-    """Built here, since pandas would round what the model gets in full."""
-
-    def cells(name: str, values: Sequence[object]) -> str:
-        return "".join(f"<{name}>{text(shorten(redact(str(value), secrets), 80))}</{name}>" for value in values)
-
-    part = excerpt(frame, 10, 20)
-    index = ", ".join(str(name) for name in part.index.names if name is not None)
-    rows = [cells("th", [index, *part.columns])]
-    columns = [part.iloc[:, position].array for position in range(part.shape[1])]
-    for position, label in enumerate(part.index):
-        if len(part) < len(frame) and position == len(part) - len(part) // 4:
-            rows.append(cells("td", ["…"] * (len(columns) + 1)))
-        rows.append(cells("th", [label]) + cells("td", [column[position] for column in columns]))
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
-    size = shape(frame) + (", shown in part" if part.size < frame.size else "")
-    return tag("div", "nbt-table", f"<table>{body}</table>") + line("nbt-dim", size)
 
 
 def changes(before: Json, after: Json) -> str:

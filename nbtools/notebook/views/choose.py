@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from ...ui.base import UI
-from ..kernel.publisher import guard
 from ..kernel.pump import Pump, request, running_cell
 from .static import OUTLIVED, StaticView, TextPrompt
 
 
 def in_kernel(shell: Any, transcript: bool) -> UI:
-    guard(shell.display_pub)
+    """The view for a run that starts now. Without a `transcript` it shows only notices and questions."""
     parent = request(shell.kernel)
     in_callback = parent.get("header", {}).get("msg_type", "").startswith("comm_")
     allowed = parent.get("content", {}).get("allow_stdin", getattr(shell.kernel, "_allow_stdin", False))

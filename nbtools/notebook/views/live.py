@@ -1,128 +1,211 @@
-"""A run before a person: the transcript and the cards as widgets, until it freezes to plain HTML."""
+"""A run before a person: the transcript as ordinary outputs, and under it the cards as a widget."""
 
+import sys
 import threading
 import time
-from itertools import takewhile
+from collections import Counter
 from typing import Self
 
-import ipywidgets as w
-from IPython.display import display
-
-from ...events import Event
+from ...calls import CallRecord
+from ...events import CallDecided, Event
 from ...ui.base import Question
 from ..cards.deck import Deck
-from ..cards.parts import Parts
 from ..kernel import publisher
 from ..kernel.pump import Pump
-from ..transcript.html import style
-from .static import NOTHING, OUTLIVED, StaticView
+from ..transcript import html
+from ..transcript.pieces import Piece
+from ..transcript.sheet import ROOM, WIDGET, Sheet
+from .presence import Missing, Presence
+from .static import OUTLIVED, StaticView, TextPrompt
 
 FRAME_S = 0.12
-SEAL_CHARS = 8000  # finished blocks past this size move to a widget of their own, and are not sent again
-NO_WIDGETS = (
-    "nbtools is running, and shows its progress and its questions in a widget. If you see only this text, "
-    'interrupt, run os.environ["NBTOOLS_UI"] = "text", and resume.'
-)
+RUN_AGAIN = "its cell was run again"
+PAGE_LOST = "the page that showed it has gone. Run its cell again to carry on"
+NO_WIDGETS = "A card waits here, in a widget. If none is drawn, nbtools will ask by text in a moment."
+
+_outputs_used: Counter[int | None] = Counter()  # by the runs of the latest cell
 
 
 class LiveView(StaticView):
+    """A thread of its own paints, so that the page keeps up while a tool holds the main one."""
+
     def __init__(self, transcript: bool, pump: Pump) -> None:
         super().__init__(transcript)
-        self.cannot_ask, self.unattended, self.wants_deltas = "", False, transcript
-        self._pump, self._sealed, self._dirty = pump, 0, False
-        self._painting, self._over = threading.Lock(), threading.Event()
-        # A thread paints, so that the page keeps up while a tool holds the main one.
+        self.cannot_ask = ""
+        self.unattended = False
+        self.wants_deltas = transcript
+        self._pump = pump
+        # A cell that asks in a loop has to fit all its runs into the outputs that JupyterLab draws.
+        used = _outputs_used[pump.cell]
+        self._sheet = Sheet(pump.publish, max(1, ROOM // 2 - used) if used else ROOM)
+        self._clears = publisher.clears
+        self._awaited: list[Question] = []
+        self._by_text: TextPrompt | None = None  # This takes over the questions if no card is drawn.
+        self._below: list[Piece] = []
+        self._script_has_run = False
+        self._painted_for_tool = 0.0
+        self._painting = threading.Lock()
+        self._urgent = threading.Event()
+        self._over = False
         self._painter = threading.Thread(target=self._keep_painting, name="nbtools-view", daemon=True)
 
     def __enter__(self) -> Self:
-        parts = self._parts = Parts()
-        self._history, self._tail = parts.box(), parts.make(w.HTML, "nbt-tail")
-        self._deck = Deck(parts)
-        self._root = parts.box(
-            parts.make(w.HTML, "nbt-none", value=style(live=True)),
-            self._history,
-            self._tail,
-            self._deck.box,
-            css="nbt nbt-live",
-        )
-        self._display()
-        self._painter.start()
+        super().__enter__()
+        sys.stdout.flush()  # What the cell has printed so far belongs above the transcript.
+        sys.stderr.flush()
         self._pump.start()
+        self._deck = Deck(self._stop)
+        self._presence = Presence(self._pump, self._deck.echo)
+        self._painter.start()
         return self
 
-    def _display(self) -> None:
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
-        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": NO_WIDGETS}
-        self._handle = display(bundle, raw=True, display_id=True)
-        self._clears, self._displayed = publisher.clears, time.monotonic()
-
-    def _display_again_if_cleared(self) -> None:
-        if self._clears != publisher.clears:
-            self._handle.update(NOTHING, raw=True)  # in case it was some other output that was cleared
-            self._display()
-
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._over.set()
-        self._pump.stop()
-        self._display_again_if_cleared()
-        with self._painting:
-            record = self.transcript.freeze(error) or NOTHING
-            self._handle.update(record, raw=True)
+        self._over = True
+        self._urgent.set()
+        try:
+            self._painter.join()
+            self._notice_clearing()
+            super().__exit__(kind, error, traceback)
+            if not self._pump.outlived:
+                self._pump.step(0)
+                self.unseen = self.unseen or self._pump.rerun.requested or not self._presence.listening()
+                if self._pump.rerun.requested:
+                    self._pump.rerun.spare()
+        finally:
+            self._pump.stop()
             self._deck.close()
-            if self._pump.reconnected:  # a reloaded page gets no display updates, so the widget must stay
-                self._root.children = [self._parts.make(w.HTML, value=record["text/html"])]
-            else:
-                self._parts.close()
-        self._painter.join()
+            used = _outputs_used[self._pump.cell] + self._sheet.used
+            _outputs_used.clear()
+            _outputs_used[self._pump.cell] = used
 
     def handle(self, event: Event) -> None:
         super().handle(event)
-        self._dirty = True
+        if isinstance(event, CallDecided):
+            self._before_tool(event.call)
+
+    def _before_tool(self, record: CallRecord) -> None:
+        """A tool holds the main thread, so the cards must be right first. It may also crash the kernel."""
+        if self._deck.questions:
+            self._deck.refresh(self._awaited)
+        self._place_deck()
+        # What led up to a card is on the page already.
+        if record.decided_by != "person" and time.monotonic() > self._painted_for_tool + 2 * FRAME_S:
+            self._paint()
+            self._painted_for_tool = time.monotonic()
 
     def _keep_painting(self) -> None:
         rest = FRAME_S
-        while not self._over.wait(rest):
+        while not self._over:
+            self._urgent.wait(rest)
+            self._urgent.clear()
             start = time.thread_time()
             size = self._paint()
-            rest = max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000)  # a long answer slows the frames
+            rest = max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000)  # A long answer slows the frames.
+            if self._transcript.price():  # This comes last, so that the first card does not wait for the price list.
+                rest = FRAME_S
 
     def _paint(self) -> int:
         with self._painting:
-            if not self._dirty or self._over.is_set():
+            if self._over:
                 return 0
-            self._dirty = False
-            blocks = self.transcript.blocks[self._sealed :]
-            done = list(takewhile(lambda block: block.final, blocks))
-            finished, rest = ("".join(block.html() for block in part) for part in (done, blocks[len(done) :]))
-            if len(finished) > SEAL_CHARS:
-                self._history.children += (self._parts.make(w.HTML, value=finished),)
-                self._sealed, finished = self._sealed + len(done), ""
-            self._tail.value = finished + rest + self.transcript.footer()
-            return len(finished + rest)
+            self._notice_clearing()
+            pieces = self._transcript.pieces()
+            if below := self._below:
+                deck, *script = below
+                return self._sheet.draw(pieces, [deck, self._transcript.status(at_card=True), *script])
+            if self._transcript.everything:
+                pieces.append(self._transcript.status(at_card=False))
+            return self._sheet.draw(pieces)
+
+    def _notice_clearing(self) -> None:
+        if self._clears != publisher.clears:
+            self._clears = publisher.clears
+            self._sheet.restart()
+
+    def _stop(self) -> None:
+        self.stopped = True
+        for question in self._awaited:
+            question.wake()
 
     def show(self, question: Question) -> None:
-        self._deck.show(question)
+        if question.result:
+            self._transcript.under_review(question.call)
+        (self._by_text or self._deck).show(question)
 
     def wait_for(self, question: Question) -> None:
-        if question.answer is None:
-            self._deck.refresh(question)
+        self._awaited.append(question)
+        if self._by_text:
+            self._ask_by_text(self._by_text)
 
     def withdraw(self, question: Question) -> None:
-        self._deck.remove(question)
+        self._awaited = [held for held in self._awaited if held is not question]
+        (self._by_text or self._deck).withdraw(question)
 
     @property
     def busy(self) -> bool:
-        return self._deck.busy and not self.cannot_ask
+        return self._deck.echo.busy and not self.cannot_ask
 
     def poll(self, timeout: float) -> bool:
         if self._pump.outlived:
             self.cannot_ask = OUTLIVED
             self._pump.stop()
             return False
-        self._deck.refresh()
+        self._deck.refresh(self._awaited)
+        self._place_deck()
         waiting = self._deck.waiting
-        if waiting or time.monotonic() > self._displayed + 1:
-            self._display_again_if_cleared()
         self._pump.step(timeout if waiting else 0)
-        self._deck.tick()
+        self._deck.echo.tick()
+        self._watch_page()
         return waiting
+
+    def _place_deck(self) -> None:
+        """The script comes with the cards, and goes once they are drawn, so that it is never saved."""
+        below = []
+        if self._deck.in_use:
+            view = {"version_major": 2, "version_minor": 0, "model_id": self._deck.box.model_id}
+            below.append(Piece(bundle={WIDGET: view, "text/plain": NO_WIDGETS}))
+            if not self._script_has_run:
+                below.append(Piece(bundle={"application/javascript": html.asset("cards/card.js"), "text/plain": ""}))
+        if below != self._below:
+            self._below = below
+            self._urgent.set()
+
+    def _watch_page(self) -> None:
+        if self._pump.rerun.requested:
+            self._give_up(RUN_AGAIN)
+        elif self._presence.replaced():
+            self._give_up(PAGE_LOST)
+        elif not self.cannot_ask:
+            self._script_has_run |= self._deck.drawn
+            match self._presence.check(self._deck.waiting, self._deck.drawn):
+                case Missing.CLEARED:
+                    with self._painting:
+                        self._sheet.restart()
+                    self._urgent.set()
+                case Missing.PAGE_LOST:
+                    self._give_up(PAGE_LOST)
+                case Missing.CANNOT_DRAW:
+                    self._switch_to_text()
+
+    def _give_up(self, reason: str) -> None:
+        self.cannot_ask = reason
+        self.unseen = True
+
+    def _switch_to_text(self) -> None:
+        self._by_text = TextPrompt(person=True, transcript=False)
+        for question in self._deck.questions:
+            self._by_text.show(question)
+            self._deck.withdraw(question)
+        self._place_deck()
+        self._ask_by_text(self._by_text)
+
+    def _ask_by_text(self, prompt: TextPrompt) -> None:
+        """The prompt is printed after our outputs, so the transcript goes on in new ones after the prompt."""
+        with self._painting:
+            self._sheet.draw(self._transcript.pieces())
+            self._sheet.trim()
+            for question in self._awaited:
+                prompt.wait_for(question)
+            sys.stdout.flush()
+        if prompt.stopped:
+            self._stop()

@@ -1,32 +1,63 @@
 """Runs in a notebook that show no widgets."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Self, TextIO
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ...events import Event
+from ..._util.text import Json
+from ...calls import CallRecord, Displayed, Output
+from ...events import CallFinished, Event
 from ...ui.base import UI, Question
-from ...ui.terminal import Terminal, describe
-from ..transcript.blocks import Transcript
+from ...ui.prompt import describe
+from ...ui.terminal import Terminal
+from ..kernel.publisher import capturing_displays
+from ..transcript.pieces import displays_of, hide, on_show
+from ..transcript.sheet import NOTHING, Sheet
+from ..transcript.steps import Transcript
 
 OUTLIVED = "the cell that started this run has ended. Await the run in its cell"
-NOTHING = {"text/html": "", "text/plain": ""}
+
+
+def publish(data: Json, metadata: Json, display_id: str | None = None, update: bool = False) -> None:
+    """Display from whichever cell is running."""
+    display(data, raw=True, metadata=metadata, display_id=display_id, update=update)
 
 
 class InKernel(UI):
+    """What every view in a kernel shares: a tool's displays go to its call for the length of the run."""
+
+    def __enter__(self) -> Self:
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(capturing_displays(get_ipython()))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._cleanup:
+            super().__exit__(kind, error, traceback)
+
     @property
     def progress_file(self) -> TextIO:
-        return sys.stdout  # notebooks colour stderr as a warning
+        return sys.stdout  # Notebooks colour stderr as a warning.
 
 
 class TextPrompt(InKernel, Terminal):
-    """The text prompt. A result under review is taken off the page again, since the notebook would save it."""
+    """The terminal's transcript and prompt, with what tools display."""
+
+    def handle(self, event: Event) -> None:
+        super().handle(event)
+        if isinstance(event, CallFinished):
+            for output in [*on_show(event.call.outputs), *displays_of(event.call)]:
+                if isinstance(output, Displayed):
+                    publish(hide(output.data, self.secrets), output.metadata)
 
     @contextmanager
     def showing(self, question: Question) -> Iterator[None]:
+        """A result under review is taken off the page again, since the notebook would save it."""
         if question.result is None:
             with super().showing(question):
                 yield
@@ -42,13 +73,22 @@ class StaticView(InKernel):
     """Nobody can be asked, so the transcript is shown once, at the end."""
 
     def __init__(self, transcript: bool, cannot_ask: str = "") -> None:
-        self.transcript = Transcript(everything=transcript)
-        if cannot_ask:  # a person is there, though out of reach
-            self.cannot_ask, self.unattended = cannot_ask, False
+        self._transcript = Transcript(everything=transcript)
+        self._sheet = Sheet(publish, room=1)
+        if cannot_ask:  # A person is there, though out of reach.
+            self.cannot_ask = cannot_ask
+            self.unattended = False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if record := self.transcript.freeze(error):
-            display(record, raw=True)
+        super().__exit__(kind, error, traceback)
+        self._transcript.end(error)
+        self._sheet.draw([*self._transcript.pieces(), *self._transcript.footer()], last=True)
 
     def handle(self, event: Event) -> None:
-        self.transcript.add(event, self.secrets)
+        self._transcript.add(event, self.secrets)
+
+    def output(self, call: CallRecord, output: Output) -> None:
+        self._transcript.output(call, output)
+
+    def marker(self) -> Callable[[bool], None]:
+        return partial(self._sheet.first.mark, publish)

@@ -1,0 +1,57 @@
+"""Keeps a cell's second run alive when its first run fails for that very reason.
+
+After a cell fails, the kernel aborts every request in its queue. That is right for the cells that were queued to
+follow it, and wrong for those that the person has sent since, in order to run it again.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..._util.text import Json
+
+_TOGETHER = timedelta(seconds=0.1)  # Run All sends its requests within milliseconds of each other.
+
+
+class Rerun:
+    """Watches the requests that queue up behind a cell's own `request`."""
+
+    def __init__(self, kernel: Any, request: Json) -> None:
+        self._kernel = kernel
+        self._request = request
+        self._stale: set[str] = set()  # the ids of requests that were sent before the re-run
+        self._together: list[str] = []  # and of those that were sent at one go with the latest
+        self._latest: datetime | None = None
+        self.requested = False
+
+    def see(self, header: Json, metadata: Json) -> None:
+        if self.requested:
+            return
+        sent = datetime.fromisoformat(header["date"])
+        if self._latest and sent - self._latest > _TOGETHER:
+            self._stale.update(self._together)
+            self._together = []
+        self._latest = sent
+        self._together.append(header["msg_id"])
+        cell = self._request.get("metadata", {}).get("cellId")
+        self.requested = cell is not None and metadata.get("cellId") == cell
+
+    def spare(self) -> None:
+        """If this cell now fails, abort only the stale requests. Each patch takes itself away again."""
+        kernel = self._kernel
+        handlers = kernel.shell_handlers
+        execute = handlers["execute_request"]
+
+        def abort_queues(*_: object) -> None:
+            aborted.update(self._stale)
+
+        def next_request(stream: Any, idents: Any, message: Json) -> Any:
+            vars(kernel).pop("_abort_queues", None)
+            if message["header"]["msg_id"] in aborted:
+                return kernel._send_abort_reply(stream, message, idents)
+            handlers["execute_request"] = execute
+            return execute(stream, idents, message)
+
+        aborted: set[str] = set()
+        if "_abort_queues" not in vars(kernel):  # Another run in the same cell may have done this.
+            kernel._abort_queues = abort_queues
+            handlers["execute_request"] = next_request
