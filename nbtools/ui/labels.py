@@ -43,7 +43,7 @@ def heading(event: RunStarted) -> str:
 
 def footer(total: Total, last: UsageCounted | None) -> str:
     """What the run has used. It may load the price list."""
-    return " · ".join(filter(None, [str(total), last and fullness(last)]))
+    return " · ".join(filter(None, [str(total), fullness(last) if last else ""]))
 
 
 def retrying(event: Retrying) -> str:

@@ -74,15 +74,15 @@ def _as_html(data: Json, metadata: Json) -> str | None:
 
 def displays_of(record: CallRecord) -> list[Displayed]:
     """What Jupyter would show for a tool's value, if that is more than its text or than the picture that was sent."""
-    shell = get_ipython()
+    formatter = getattr(get_ipython(), "display_formatter", None)
     value = record.result
     if record.status != "ok" or record.reviewed:  # A value may hold more than the text that its review released.
         return []
-    if shell is None or type(value) in _PLAIN_VALUES or figure_of(value):
+    if formatter is None or type(value) in _PLAIN_VALUES or figure_of(value):
         return []
     # Some values, such as plotly's figures, display themselves when they are formatted.
     with capture_output(stdout=False, stderr=False) as captured:
-        data, metadata = shell.display_formatter.format(value, exclude=["text/plain", *_PICTURES])
+        data, metadata = formatter.format(value, exclude=["text/plain", *_PICTURES])
     own = [Displayed(output.data, output.metadata) for output in captured.outputs]
     return [*own, Displayed(data, metadata)] if data else own
 
