@@ -7,19 +7,6 @@ from .._util.text import count
 from .tables import MAX_COLUMNS, Excerpt
 
 
-def excerpt(table: Any, rows: int, columns: int) -> Any:
-    """The first `columns` columns of a DataFrame or Series, with `rows` rows from its two ends."""
-    total = len(table)
-    tail = rows // 4 if total > rows else 0
-    chosen = table.iloc[[*range(min(rows, total) - tail), *range(total - tail, total)]]
-    return chosen.to_frame() if chosen.ndim == 1 else chosen.iloc[:, :columns]
-
-
-def shape(table: Any) -> str:
-    rows = count(len(table), "row")
-    return f"DataFrame: {rows} × {count(table.shape[1], 'column')}" if table.ndim == 2 else f"Series: {rows}"
-
-
 def frame_text(table: Excerpt, limit: int) -> str:
     """Shape, dtypes and CSV at full precision, with as many rows as fit."""
     while len(text := _csv(table)) > limit and (rows := len(table.frame)) > 1:

@@ -87,7 +87,6 @@ class Tool:
     secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
     instructions = ""  # for the system prompt, from the MCP server that it belongs to
     _is_by_hand = False  # Its schema came from `from_schema`, and must be fitted to the function.
-    always_allowed = False  # set by the person's Always allow
 
     def __init__(
         self,
@@ -194,7 +193,6 @@ class Tool:
     def with_options(self, **options: Unpack[Options]) -> Tool:
         """A copy of this tool, with these options changed."""
         changed = copy(self)
-        vars(changed).pop("always_allowed", None)
         changed._set(options)
         return changed
 
@@ -248,7 +246,7 @@ class Tool:
 
     def __repr__(self) -> str:
         policy = self.approve if isinstance(self.approve, str) else "policy function"
-        flags = [name for name in ("parallel", "once", "review", "always_allowed") if getattr(self, name)]
+        flags = [name for name in ("parallel", "once", "review") if getattr(self, name)]
         names = ", ".join(self.definition["parameters"]["properties"])
         return f"<Tool {self.name}({names}): {', '.join([policy, *flags])}>"
 

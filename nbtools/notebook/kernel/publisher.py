@@ -34,10 +34,6 @@ def capturing_displays(shell: Any) -> Iterator[None]:
             extra_patches.remove(patch)
 
 
-def guard(publisher: Any) -> None:
-    _patch(publisher.shell, Patches())
-
-
 def _patch(shell: Any, patches: Patches) -> None:
     patches.wrap(shell.display_pub, "publish", _publish)
     patches.wrap(shell.display_pub, "clear_output", _clear)
