@@ -201,8 +201,8 @@ class Chat(Settings):
         return self._select(self)
 
     def _select(self, settings: Settings) -> Model:
-        named = {name: getattr(settings, name) for name in ("base_url", "api", "api_key", "headers", "http_client")}
-        return select(settings.model, transport=self._transport, **named)
+        names = ("base_url", "api", "api_key", "headers", "http_client", "context_tokens")
+        return select(settings.model, transport=self._transport, **{name: getattr(settings, name) for name in names})
 
     def _journal(self) -> Journal:
         return Journal(locate(self.journal, self._home), self._memory.ledger.id)

@@ -1,9 +1,11 @@
 """What several test files need, other than the server in wire.py."""
 
+import math
+import threading
 import time
 
 import httpx
-from wire import Request, render
+from wire import Request, Say, render
 
 from nbtools import Chat, approve_all
 from nbtools.testing import ScriptedModel
@@ -42,3 +44,32 @@ class Mock:
         reply = self.replies.pop(0) if self.replies else "Done."
         raw = render(reply, request.api, request.body.get("stream"))
         return httpx.Response(200, headers=raw.headers, content=b"".join(raw.chunks))
+
+
+def output_limit(request):
+    names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+    return next((request.body[name] for name in names if name in request.body), math.inf)
+
+
+class Bill:
+    """A model that stops at a request's output limit, and keeps the true bill. `length` says how much it would write."""
+
+    OVERHEAD = 30  # tokens in each request that no client can see
+
+    def __init__(self, prices, length=None):
+        self.prices, self.length, self.total, self.requests = prices, length, 0, 0
+        self.input_error = (self.OVERHEAD + 10) * prices.input / 1e6  # for a short first request
+        self._lock = threading.Lock()
+
+    def __call__(self, request):
+        return self.charge(request, self.length(request))
+
+    def input(self, request):
+        return self.OVERHEAD + sum(len(str(content)) for *_, content in request.turns) // 4
+
+    def charge(self, request, wanted, calls=()):
+        written = min(wanted, output_limit(request))
+        with self._lock:
+            self.total += self.prices.charge(self.input(request), 0, 0, written)
+            self.requests += 1
+        return Say("word " * min(written, 5), list(calls), self.input(request), output=written, cut=written < wanted)

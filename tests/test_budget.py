@@ -1,7 +1,11 @@
 """`max_cost`. At these prices, a thousand tokens cost a dollar."""
 
+import threading
+
+import pandas as pd
 import pytest
-from wire import Say, calls
+from support import Bill, output_limit
+from wire import RESET, Raw, Say, calls, render
 
 from nbtools import LimitReached, Prices, SettingError, tool
 
@@ -20,7 +24,7 @@ def step(size=1, **usage):
 
 def test_a_run_stops_before_the_request_that_would_pass_the_limit_and_resumes(server, api):
     chat = server.chat(*[step(input=900, output=100)] * 3, tools=[fetch], prices=PRICES, max_cost=2.5, api=api)
-    with pytest.raises(LimitReached, match=r"Stopped at \$2.00: the next request, about \$1.00.*\nResume"):
+    with pytest.raises(LimitReached, match=r"Stopped at \$2.00: the next request, about \$0.92.*\nResume"):
         chat.ask("Go")
     assert (len(server.requests), chat.total.cost) == (2, 2)
     assert chat.resume().text == "Done."
@@ -53,16 +57,6 @@ def test_a_new_run_in_a_long_conversation_is_stopped_before_its_first_request(se
     assert chat.ask("And?").text == "Done."
 
 
-@pytest.mark.parametrize("longest", [10, 300, 5_000])
-def test_the_overshoot_is_part_of_one_request(server, longest):
-    replies = [step(input=100, output=10)] * 3 + [step(input=100, output=longest)] * 10
-    chat = server.chat(*replies, tools=[fetch], prices=PRICES, max_cost=0.6)
-    with pytest.raises(LimitReached):
-        chat.ask("Go")
-    assert chat.usage["cost"][:-1].sum() < 0.6
-    assert chat.total.cost <= 0.6 + (longest - 10) / 1000
-
-
 def test_a_reported_cost_counts_in_place_of_the_list_price(server):
     server.default = step(usage={"cost": 0.4})
     chat = server.chat(model="gpt-4.1-mini", tools=[fetch], max_cost=1)
@@ -73,7 +67,7 @@ def test_a_reported_cost_counts_in_place_of_the_list_price(server):
 
 def test_requests_with_no_counts_still_use_the_allowance_up(server):
     server.default = step(400, input=None)
-    with pytest.raises(LimitReached, match="max_cost"):
+    with pytest.raises(LimitReached, match=r"and up to \$0\.\d+ for requests with no counts"):
         server.chat(tools=[fetch], prices=PRICES, max_cost=1).ask("Go")
     assert len(server.requests) == 4
 
@@ -97,7 +91,66 @@ def test_a_new_run_and_a_resumed_one_know_how_long_the_conversation_really_is(se
     chat.ask("Text that is far denser than four bytes a token. " * 40)
     chat.max_cost = 5
     for attempt in (lambda: chat.ask("And?"), chat.resume):
-        with pytest.raises(LimitReached, match=r"about \$10.00"):
+        with pytest.raises(LimitReached, match=r"about \$10.02"):
             attempt()
     chat.reset()
     assert chat.ask("And?").text == "Done."
+
+
+SONNET = Prices(input=3, output=15)
+
+
+def rows(number):
+    return pd.DataFrame({"n": range(number)})
+
+
+def test_a_long_reply_is_cut_at_the_limit_and_is_no_answer(server, api, stream):
+    server.default = bill = Bill(SONNET, lambda request: 64_000)
+    chat = server.chat(prices=SONNET, max_cost=0.01, api=api, stream=stream, replay="run.jsonl")
+    with pytest.raises(LimitReached, match=r"the reply was cut off.*\nRaise max_cost"):
+        chat.ask("Write a book")
+    assert bill.total == pytest.approx(chat.total.cost) and 0.009 < bill.total <= 0.01 + bill.input_error
+    assert [message.role for message in chat.messages] == ["user"]
+    chat.set(max_cost=1, max_tokens=64_000)
+    assert chat.resume().finish_reason == "stop"
+
+
+def test_a_reply_that_ends_at_the_users_own_limit_is_still_an_answer(server, api):
+    server.default = Bill(SONNET, lambda request: 1000)
+    assert server.chat(prices=SONNET, max_cost=1, max_tokens=50, api=api).ask("Go").finish_reason == "length"
+
+
+def test_a_map_of_long_replies_stays_under_the_limit(server, api):
+    server.default = bill = Bill(SONNET, lambda request: 20 if request.prompts == ["0"] else 2000)
+    with pytest.raises(LimitReached) as raised:
+        server.chat(prices=SONNET, max_cost=0.10, api=api).map(rows(200), "{{n}}", concurrency=64)
+    assert bill.total <= 0.10 + bill.input_error and raised.value.partial.answer.count() >= 2
+
+
+def test_what_a_broken_stream_brought_is_charged_to_the_limit(server):
+    streamed = []
+
+    def breaks(request):
+        streamed.append(min(8000, output_limit(request)))
+        chunks = render(Say("abc " * streamed[-1], input=10, output=1), "messages", True).chunks
+        return Raw([b"".join(chunks[:-3]), RESET])
+
+    server.default = breaks
+    chat = server.chat(prices=SONNET, max_cost=0.05, api="messages", retries=50)
+    with pytest.raises(LimitReached):
+        chat.ask("Go")
+    assert sum(streamed) * 15e-6 <= 0.05 and chat.total.unpriced == len(streamed)
+
+
+def test_a_map_that_fits_its_budget_finishes_concurrently_despite_one_long_reply(server):
+    together, most = threading.Barrier(4, timeout=20), []
+
+    def length(request):
+        if 1 <= (row := int(request.prompts[0])) <= 4:
+            most.append(together.wait())
+        return 4000 if row == 106 else 55
+
+    server.default = bill = Bill(SONNET, length)
+    result = server.chat(prices=SONNET, max_cost=0.80).map(rows(500), "{{n}}", concurrency=64)
+    assert result.error.isna().all() and len(most) == 4
+    assert 0.5 < result.cost.sum() == pytest.approx(bill.total) and bill.total < 0.56

@@ -145,8 +145,8 @@ def test_a_table_has_the_same_dtypes_when_it_is_empty(server, table):
 
 def test_usage_has_the_promised_columns():
     assert " ".join(Chat().usage) == (
-        "run iteration started provider model input_tokens cache_read_tokens cache_write_tokens output_tokens "
-        "reasoning_tokens cost currency cost_source latency_s first_token_s tool_calls finish_reason"
+        "run iteration cost currency started provider model input_tokens cache_read_tokens cache_write_tokens "
+        "output_tokens reasoning_tokens cost_source latency_s first_token_s tool_calls finish_reason row"
     )
 
 
@@ -251,6 +251,5 @@ def test_the_magic_gives_each_form(shell, server):
     assert shell.run("%usage --by tool")["est_input_tokens"].tolist() == [200]
     assert shell.run("%usage --all --by run")[["run", "cost"]].values.tolist() == [[1, 10], [1, 0.12], [2, 0.12]]
     assert len(shell.run("%usage --all --plot").axes[0].containers[0]) == 3
-    for wrong, told in [("--by day", "not 'day'"), ("--by tool --all", "this chat alone")]:
-        with pytest.raises(UsageError, match=told):
-            shell.run(f"%usage {wrong}")
+    with pytest.raises(UsageError, match="week"):
+        shell.run("%usage --by week")

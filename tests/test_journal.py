@@ -79,15 +79,18 @@ def test_it_can_be_moved_or_turned_off(server, monkeypatch, tmp_path, setting, v
     assert files() == made
 
 
-def test_it_holds_no_prompt_answer_arguments_key_or_ordinary_result(server):
+def test_it_holds_no_prompt_answer_or_key_and_only_the_calls_of_once_tools(server):
     def look(word: str) -> str:
         return "private result"
 
-    proposed = calls(("look", {"word": "private argument"}), ("pay", {"to": "private payee"}))
+    proposed = calls(("look", {"word": "private argument"}), ("pay", {"to": "the payee"}))
     settings = {"tools": [look, paying([])], "approver": approve_all, "system": "private", "replay": "run.jsonl"}
     server.chat(proposed, "private answer", **settings).ask("private prompt")
     held = JOURNAL.read_bytes()
-    assert [word for word in ("private", KEY, "receipt-1") if word.encode() in held] == ["receipt-1"]
+    assert [word for word in ("private", KEY, "the payee", "receipt-1") if word.encode() in held] == [
+        "the payee",
+        "receipt-1",
+    ]
 
 
 def test_spending_is_read_across_restarts_at_the_prices_of_the_time(server):
@@ -118,7 +121,7 @@ def another_database():
 
 def newer():
     Chat(ScriptedModel("Hi")).ask("Hi")
-    sql("PRAGMA user_version = 2")
+    sql("PRAGMA user_version = 3")
     return JOURNAL
 
 
@@ -161,7 +164,11 @@ def used(tmp_path):
     return JOURNAL.read_bytes(), use, paid
 
 
-COLUMNS = ["usage.chat", "usage.row", *(f"operations.{c}" for c in ("id", "attempt", "source", "started", "result"))]
+COLUMNS = [
+    "usage.chat",
+    "usage.row",
+    *(f"operations.{c}" for c in ("id", "attempt", "source", "started", "result", "arguments")),
+]
 
 
 @given(st.sampled_from(COLUMNS), st.text() | st.binary() | st.integers(-5, 2**62) | st.sampled_from(["null", "{}"]))

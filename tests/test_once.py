@@ -104,7 +104,7 @@ def test_an_operation_is_its_final_arguments(bank):
     to_bob = Approve({"to": "Bob", "amount": 5})
     bank.ask(decision=to_bob, approve="ask")
     assert bank.ask(decision=to_bob, approve="ask").calls[0].status == "reused"
-    assert bank.ask().calls[0].status == "ok"
+    assert bank.ask(decision=Approve(again=True)).calls[0].status == "ok"
     assert bank.paid == ["Bob", "Ann"]
 
 
@@ -253,15 +253,18 @@ ask(), ask()
 """
 
 KILLS = """
+def state():
+    journal = Path(".nbtools/journal.sqlite")
+    return journal.exists() and journal.read_bytes().count(b'{"text": "paid"}') + 1
+
 def traced(fatal):
     lines = []
 
     def trace(frame, event, _):
-        name = Path(frame.f_code.co_filename).name
-        if name in ("journal.py", "approval.py", "execution.py") or frame.f_code.co_name == "pay":
+        if frame.f_globals["__name__"].startswith("nbtools.") or frame.f_code is pay.function.__code__:
             if len(lines) == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
-            lines.append(frame.f_code.co_name)
+            lines.append((frame.f_code.co_name, fatal is None and state()))
             return trace
 
     sys.settrace(trace)
@@ -271,10 +274,15 @@ def traced(fatal):
 
 enter("count")
 lines = traced(None)
-inside = [n for n, name in enumerate(lines) if name == "pay"]
-others = [n for n in range(max(n for n, name in enumerate(lines) if name == "finish") + 30) if n not in inside]
+inside = [n for n, (name, _) in enumerate(lines) if name == "pay"]
+# From just before the journal is made to just after it has the result, wherever that code lives.
+first, last = (min(n for n, (_, seen) in enumerate(lines) if seen == stage) for stage in (1, 2))
+others = [n for n in range(first - 30, last + 30) if n not in inside]
+assert len(inside) >= 3 and len(others) >= 300, (len(inside), len(others))
+near = [n for n in others if inside[0] - 10 < n < inside[-1] + 10 or n > last + 20]
+points = inside + near + random.Random(5).sample([n for n in others if n not in near], 100 - len(inside + near))
 outcomes = Counter()
-for point in inside + random.Random(5).sample(others, 100 - len(inside)):
+for point in points:
     enter(point)
     assert wait(fork(lambda: traced(point))) == -signal.SIGKILL
     before = Path("effects").read_text()
@@ -312,6 +320,7 @@ def run(script):
 
 
 @forks
+@pytest.mark.slow
 def test_a_process_killed_at_100_points_never_repeats_the_effect():
     before_the_intent, finished = ("", "ok", "x"), ("x", "reused", "x")
     in_the_middle = [("", "unknown", ""), ("x", "unknown", "x")]
@@ -319,5 +328,6 @@ def test_a_process_killed_at_100_points_never_repeats_the_effect():
 
 
 @forks
+@pytest.mark.slow
 def test_four_processes_that_race_run_it_once():
     assert run(RACES).splitlines() == ["x 1 3"] * 10

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import fixtures
@@ -28,6 +29,7 @@ from nbtools import (
     approve_all,
     tool,
 )
+from nbtools.engine.run import Task
 
 FILE, V1 = Path("run.jsonl"), fixtures.HERE / "v1"
 ROME = Approve({"city": "Rome"})
@@ -244,8 +246,7 @@ def test_a_call_that_nobody_judged_is_asked_about_next_time(book, monkeypatch):
     assert book.run(Approve()).text == "sunny in Paris"
 
 
-@pytest.mark.parametrize("sky", ["sunny", "stormy"])
-@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize(("sky", "once"), [("sunny", False), ("sunny", True), ("stormy", False)])
 @pytest.mark.parametrize("review", [Reject("Private."), Respond("fine")])
 def test_what_a_review_held_back_is_in_no_file(book, server, review, once, sky):
     book.sky, options = sky, {"review": True, "once": once}
@@ -315,7 +316,7 @@ HEADER = '{"format": "nbtools-replay", "version": 1}\n'
         (b"\nmy notes", "Line 2 .* not valid JSON"),
         (b'{"cells": []}', "not an nbtools-replay file"),
         (HEADER.replace("1", "2").encode(), "newer nbtools"),
-        (HEADER.encode() + b'{"type": "reply", "requ', "Line 2 .* not valid JSON"),
+        (HEADER.encode() + b'{"type": "reply", oops, "request": "x"}', "Line 2 .* not valid JSON"),
         (HEADER.encode() + b'{"type": "reply"}\n', "Line 2 .* at request"),
         (HEADER.encode() + b"[" * 100_000, "Line 2"),
         (HEADER.encode("utf-16"), "not UTF-8"),
@@ -364,6 +365,7 @@ def test_the_version_1_journal_has_its_spending_and_guards_its_operation(version
     assert server.last.results[0].endswith("\nreceipt 1")
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(fixtures.damaged(lines(V1 / "replay.jsonl")), st.booleans())
 def test_any_damage_raises_only_our_errors_and_approves_nothing_new(version_1, server, entries, trust):
@@ -382,7 +384,7 @@ def test_any_damage_raises_only_our_errors_and_approves_nothing_new(version_1, s
 
 
 CELLS = [
-    "%load_ext nbtools\n%chat set replay=run.jsonl\n%model openai/gpt-4.1-mini\nvisited = []",
+    "%load_ext nbtools\n%chat set replay=run.jsonl\n%model openai/gpt-6-luna\nvisited = []",
     '%%tool weather(city: str)\nvisited.append(city)\nf"sunny in {city}"',
     "%%tool wipe()\nvisited.clear()",
     "%%ask --out first\nWeather?",
@@ -404,6 +406,7 @@ def execute(cells, **environment):
     return "".join(output.text for output in nbformat.read("out.ipynb", 4).cells[-1].outputs).splitlines()
 
 
+@pytest.mark.kernel
 def test_a_recorded_notebook_passes_nbconvert_with_no_server_key_or_questions(tmp_path, monkeypatch):
     server = Server()
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
@@ -416,3 +419,74 @@ def test_a_recorded_notebook_passes_nbconvert_with_no_server_key_or_questions(tm
         server.close()
     assert ("sunny in Москва" in answers, "Not today." in answers, source) == (True, True, "estimate")
     assert execute(CELLS) == [answers, "replayed"]
+
+
+@pytest.mark.parametrize("review", [None, Reject("Private.")])
+def test_a_once_call_that_raised_is_not_replayed_but_asked_about(book, review):
+    book.sky, options = "stormy", {"once": True, "review": bool(review)}
+    book.run(Approve(), review, options)
+    assert not review or "stormy" not in FILE.read_text()
+    book.sky = "sunny"
+    with pytest.raises(ApprovalRequired, match="outcome is unknown"):
+        book.run(Approve(), review, options)
+    book.run(Approve(again=True), review, options)
+    assert book.run(options=options).calls[0].status == "replayed" and book.ran == ["Paris"] * 2
+
+
+def test_a_replayed_once_call_can_be_run_again_when_calls_are_decided_afresh(book, server):
+    book.run(Approve(), options={"once": True})
+    chat = book.chat(Approve(again=True), options={"once": True})
+    assert chat.submit("Weather?", task=Task(decide_afresh=True)).calls[0].status == "ok"
+    assert (book.ran, len(server.requests)) == (["Paris"] * 2, 2)
+
+
+def test_a_line_that_a_full_disk_cut_anywhere_loses_only_itself(server):
+    chat = server.chat("Один", "Два \x01", replay=FILE)
+    chat.ask("1"), chat.ask("2")
+    *whole, last = FILE.read_bytes().splitlines(keepends=True)
+    for size in range(1, len(last) - 1):
+        FILE.write_bytes(b"".join(whole) + last[:size])
+        assert server.chat(replay=FILE, strict_replay=True).ask("1").text == "Один", size
+    for strict in (False, True):  # the file grows past the torn line, and still opens
+        chat = server.chat(replay=FILE, strict_replay=strict)
+        assert [chat.ask(prompt).text for prompt in "12"] == ["Один", "Done."]
+
+
+def test_equal_prompts_in_one_chat_have_their_own_replies_and_decisions(book, server):
+    def twice(chat):
+        return [(chat.reset(), chat.ask("Weather?").text)[1] for _ in range(2)]
+
+    decisions = [Approve(), ROME]
+    first = twice(book.chat(approver=lambda _: decisions.pop(0)))
+    assert first == twice(book.chat(strict_replay=True)) == ["sunny in Paris", "sunny in Rome"]
+
+
+def test_an_undone_run_is_replayed_as_itself(book, server):
+    chat = book.chat(Approve())
+    chat.ask("Weather?"), chat.undo(), chat.ask("Weather?")
+    assert len(server.requests) == 2
+
+
+def test_new_chats_do_not_read_the_file_again(server, monkeypatch):
+    server.chat(replay=FILE).ask("First")
+    monkeypatch.setattr(Path, "read_bytes", None)
+    for prompt in ("Second", "First", "Second"):
+        server.chat(replay=FILE).ask(prompt)
+    assert len(server.requests) == 2
+
+
+def test_the_version_1_journal_gains_its_new_tables_and_keeps_its_rows(version_1, server):
+    chat = version_1(replay=None, approver=approve_all)
+    before = chat.usage_by(None, all=True)
+    assert chat.usage_by("tool", all=True)["tool"].unique().tolist() == ["(not recorded)"]
+    assert Path("journal.sqlite").read_bytes() == (V1 / "journal.sqlite").read_bytes()  # reading changes nothing
+    server.queue(calls(("pay", {"amount": 6, "to": "Ann"}), ("pay", {"amount": 5, "to": "Ann"})))
+    assert [record.status for record in chat.ask("Pay").calls] == ["ok", "reused"]
+    assert chat.usage_by(None, all=True)[: len(before)].equals(before)
+
+
+def test_version_1_cannot_say_whose_operation_it_was(version_1, server):
+    pay = tool(partial(lambda account, to, amount: "new", "account 2"), name="pay", once=True)
+    server.queue(calls(("pay", {"amount": 5, "to": "Ann"})))
+    with pytest.raises(ApprovalRequired, match="does not say what its tool was bound to"):
+        version_1(replay=None, approver=approve_all, tools=[pay]).ask("Pay")

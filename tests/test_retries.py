@@ -38,7 +38,9 @@ def test_a_passing_status_is_retried_as_often_as_allowed(server, status):
     chat = server.chat(busy, busy, "Later", retries=1)
     with pytest.raises(ProviderError, match=f"(?s)HTTP {status}: Busy.*resume"):
         chat.ask("Go")
-    assert (chat.resume().text, len(chat.usage)) == ("Later", 1)
+    assert (chat.resume().text, len(chat.usage)) == ("Later", 3)
+    assert chat.usage["finish_reason"].tolist() == ["error", "error", "stop"]
+    assert (chat.total.iterations, chat.total.input_tokens, chat.total.uncounted) == (1, 100, 0)
 
 
 @pytest.mark.parametrize(
@@ -117,8 +119,8 @@ FINAL = {
     "model": (body(404, {"detail": "No such model"}), "No such model", "model's name"),
     "credit": (body(402, {"error": "Pay"}), "Pay", "billing"),
     "quota": (body(429, {"error": {"message": "Over", "code": "insufficient_quota"}}), "Over", "billing"),
-    "context": (error(400, "prompt is too long"), "prompt is too long", "%chat undo"),
-    "context as 500": (error(500, "Exceeds the context size"), "Exceeds the context size", "%chat undo"),
+    "context": (error(400, "prompt is too long"), "prompt is too long", "Send less"),
+    "context as 500": (error(500, "Exceeds the context size"), "Exceeds the context size", "Send less"),
     "size": (body(413, ""), "The reply was empty.", "Send less"),
     "page": (body(200, PAGE), "An HTML page came in place of a reply: Sign in Try again", "proxy"),
     "plain text": (body(200, "invalid token"), "invalid token", "Check"),
@@ -152,10 +154,11 @@ def own_port():
         yield held, f"http://127.0.0.1:{held.getsockname()[1]}/v1"
 
 
-def test_a_refused_connection_raises_at_once(own_port):
+def test_a_refused_connection_has_no_row_and_is_worth_another_try(own_port):
+    chat = Chat("m", base_url=own_port[1], retries=0)  # bound, but not listening
     with pytest.raises(ProviderError, match=r"(?s)Could not reach 127\.0\.0\.1.*server is running") as caught:
-        Chat("m", base_url=own_port[1]).ask("Go")  # bound, but not listening
-    assert not caught.value.retryable
+        chat.ask("Go")
+    assert caught.value.retryable and chat.usage.empty
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,10 @@ def test_version_1_opens_whole_and_resumes(server, resave):
     assert chat.usage_by("tool")["est_input_tokens"].sum() == 500
     assert chat.calls["status"].tolist() == ["ok", "ok", "rejected", "replaced", "pending"]
     chat.save("again.json")
-    assert json.loads(Path("again.json").read_text("utf-8")) == SOUND  # nothing in it was passed over
+    again = json.loads(Path("again.json").read_text("utf-8"))
+    assert [row.pop("weights") for row in again["usage"]] == [SOUND["shares"]] * 3
+    assert [run["number"] for run in again.pop("runs")] == [1, 2]
+    assert again | {"version": 1, "shares": SOUND["shares"]} == SOUND  # nothing in it was passed over
     assert chat.resume().calls[0].result == {"city": "Oslo", "celsius": -3}
     assert server.last.body["messages"][0] == {"role": "system", "content": "Be brief."}
 

@@ -1,0 +1,162 @@
+"""What counts as the same `once` call: the same, clearly different, or nobody can tell."""
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbtools import ApprovalRequired, Approve, Chat, approve_all, current_call, tool
+from nbtools.approval.identity import by_value
+from nbtools.testing import ScriptedModel, call
+
+
+def attempt(function, approver=approve_all, approve="auto", **arguments):
+    """The call's status and result in a new chat, or "cannot tell"."""
+    once = tool(function, name="act", once=True, approve=approve)
+    try:
+        (record,) = Chat(ScriptedModel(call("act", **arguments), "Ok"), tools=[once], approver=approver).ask("Go").calls
+    except ApprovalRequired as error:
+        assert error.calls[0].earlier.doubt
+        return "cannot tell"
+    return record.status, record.sent.text.rpartition("\n")[2]
+
+
+def cancel(customer, reason: str = "", token=None):
+    return f"cancelled {customer}"
+
+
+class Account:
+    def __init__(self, customer):
+        self.customer, self.log = customer, []
+
+    def cancel(self):
+        self.log.append(current_call().operation_id)
+        return f"cancelled {self.customer}"
+
+    __call__ = cancel
+
+
+def closure(customer):
+    return lambda: f"cancelled {customer}"
+
+
+@pytest.mark.parametrize("bind", [lambda who: partial(cancel, who), lambda who: partial(cancel, customer=who)])
+def test_bound_values_are_part_of_the_operation(bind):
+    outcomes = [attempt(bind(who)) for who in ("Ann", "Bob", "Ann")]
+    assert outcomes == [("ok", "cancelled Ann"), ("ok", "cancelled Bob"), ("reused", "cancelled Ann")]
+
+
+@pytest.mark.parametrize(
+    "bind",
+    [lambda who: Account(who).cancel, Account, closure, lambda who: partial(cancel, [who])],
+    ids=["method", "callable", "closure", "bound list"],
+)
+def test_with_another_instance_or_closure_nobody_can_tell(bind):
+    ann, bob = bind("Ann"), bind("Bob")
+    assert [attempt(ann)[0], attempt(ann)[0], attempt(bob)] == ["ok", "reused", "cannot tell"]
+    assert "Bob" in attempt(bob, lambda _: Approve(again=True))[1]
+    assert ["Ann" in attempt(ann)[1], "Bob" in attempt(bob)[1]] == [True, True]  # each has its own result now
+
+
+def test_an_instance_that_was_pointed_at_another_customer_is_not_the_same():
+    account = Account("Ann")
+    attempt(account.cancel)
+    account.customer = "Bob"
+    assert attempt(account.cancel) == "cannot tell"
+    attempt(account.cancel, lambda _: Approve(again=True))
+    assert len(set(account.log)) == 2
+
+
+def test_a_renewed_key_does_not_make_a_new_operation():
+    attempt(partial(cancel, "Ann", token="old"))
+    assert attempt(partial(cancel, "Ann", token="new")) == "cannot tell"
+
+
+def test_reuse_must_be_said_where_nobody_can_tell(monkeypatch):
+    attempt(closure("Ann"))
+    monkeypatch.setenv("NBTOOLS_UNATTENDED", "approve")
+    assert attempt(closure("Bob"), approver=None) == "cannot tell"
+    assert attempt(closure("Bob"), lambda _: Approve(reuse=True)) == ("reused", "cancelled Ann")
+
+
+@dataclass
+class Address:
+    city: str
+    country: str = "NO"
+
+
+@dataclass
+class Order:
+    item: str
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+def pay(amount: Decimal = Decimal(0), to: Address | None = None, at: datetime | None = None, tags: set[str] = ()):
+    return "paid"
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [{"amount": 10.5}, {"amount": "10.5"}, {"amount": "10.50"}],
+        [{}, {"amount": "0.00"}, {"to": None}, {"tags": []}],
+        [{"to": {"city": "Oslo"}}, {"to": {"country": "NO", "city": "Oslo"}}],
+        [{"at": "2027-01-01T12:00:00Z"}, {"at": "2027-01-01T13:00+01:00"}],
+        [{"tags": ["a", "b"]}, {"tags": ["b", "a"]}],
+    ],
+    ids=str,
+)
+def test_the_values_that_the_function_gets_decide(forms):
+    assert [attempt(pay, **form)[0] for form in forms] == ["ok", *["reused"] * (len(forms) - 1)]
+    assert attempt(pay, **forms[0] | {"amount": "10.51"})[0] == "ok"
+
+
+def test_a_default_that_is_new_each_time_does_not_hide_a_repeat():
+    def place(order: Order):
+        return "placed"
+
+    assert [attempt(place, order={"item": "tea"}) for _ in range(2)] == [("ok", "placed"), "cannot tell"]
+
+
+@given(*[st.decimals(-1e9, 1e9, places=3) | st.integers()] * 2)
+def test_numbers_are_the_same_just_when_they_are_equal(a, b):
+    assert (by_value(a) == by_value(b)) == (a == b) and by_value(a) == by_value(
+        a * Decimal("1.00") if abs(a) < 1e9 else a
+    )
+
+
+def send(body: str):
+    return f"sent {body}"
+
+
+def test_a_proposal_that_went_with_an_edit_may_be_a_repeat():
+    seen = []
+    attempt(send, lambda _: Approve({"body": "Hello Bob"}), "ask", body="Helo Bob")
+    assert attempt(send, lambda call: seen.append(call.earlier) or Approve(), body="Helo Bob") == "cannot tell"
+    assert seen[0].arguments == {"body": "Hello Bob"} and "ran with an edit" in str(seen[0])
+
+
+def test_new_wording_from_the_same_prompt_in_the_same_notebook_is_asked_about(shell, monkeypatch):
+    def ask(prompt, *bodies):
+        model = ScriptedModel([call("send", body=body) for body in bodies], "Sent.")
+        shell.push({"chat": Chat(model, tools=[tool(send, once=True, approve="auto")], approver=approve_all)})
+        return [record.status for record in shell.run(f"chat.ask({prompt!r})").calls]
+
+    monkeypatch.setenv("JPY_SESSION_NAME", "/work/a.ipynb")
+    assert ask("Mail them", "Hi Ann", "Hello Bob") == ["ok", "ok"]
+    assert ask("Mail them", "Hi Ann", "Hello Bob") == ["reused", "reused"]
+    with pytest.raises(ApprovalRequired, match="same prompt in this notebook") as raised:
+        ask("Mail them", "Hello, Bob!")
+    assert raised.value.calls[0].earlier.arguments == {"body": "Hello Bob"}
+    assert ask("Mail Eve", "Hi Eve") == ["ok"]
+    monkeypatch.setenv("JPY_SESSION_NAME", "/work/b.ipynb")
+    assert ask("Mail them", "Hello, Bob!") == ["ok"]
+
+
+def test_outside_a_notebook_equal_prompts_may_ask_for_different_things():
+    assert [attempt(send, body=body)[0] for body in ("To Ann", "To Bob")] == ["ok", "ok"]
