@@ -1,5 +1,7 @@
 """Forks, rewinds, and what belongs to one chat."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,8 +119,4 @@ def test_a_known_key_is_hidden_in_prompts_attachments_and_decisions(server):
 
 
 def test_help_explains_every_setting():
-    assert [name for name in Chat().settings if f"\n        {name}: " not in inspect_doc()] == []
-
-
-def inspect_doc():
-    return "\n".join(f"        {line.strip()}" for line in Chat.__doc__.splitlines())
+    assert re.findall(r"(?m)^ +(\w+): ", Chat.__doc__) == list(Chat().settings)

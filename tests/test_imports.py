@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -11,25 +12,67 @@ from conftest import ROOT
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "nbtools").rglob("*.py")}
 
 
+# Each imports only from those after it. `testing` is for tests and users alone.
+LAYERS = [
+    {"__init__", "testing"},
+    {"notebook"},
+    {"chat"},
+    {"engine"},
+    {"approval"},
+    {"ui"},
+    {"settings"},
+    {"providers", "storage"},
+    {"tools"},
+    {"events"},
+    {"usage"},
+    {"errors"},
+    {"calls"},
+    {"messages"},
+    {"_util"},
+]
+
+
 def imports(module):
-    """Those at the top of the file, ours and others'."""
-    for node in ast.parse(MODULES[module].read_text("utf-8")).body:
+    """Ours and others', wherever they stand in the file."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+            for name in (f"{base}.{alias.name}" for alias in node.names):
+                yield next(
+                    (known for known in (name, f"{name}.__init__", f"{base}.__init__") if known in MODULES), base
+                )
 
 
-def test_imports_run_one_way():
-    def part(module):
-        return ".".join(module.split(".")[:2])
+OURS = {module: {name for name in imports(module) if name in MODULES} for module in MODULES}
 
-    uses = {}
-    for module in MODULES:
-        uses.setdefault(part(module), set()).update({part(n) for n in imports(module) if n in MODULES} - {part(module)})
-    TopologicalSorter(uses).prepare()  # raises on a cycle
-    assert [name for name, used in uses.items() if "nbtools.notebook" in used] == []
+
+def test_there_is_no_import_circle():
+    order = list(TopologicalSorter(OURS).static_order())  # raises on a circle
+    assert order.index("nbtools.engine.loop") < order.index("nbtools.chat")
+
+
+def test_each_layer_imports_only_from_those_under_it():
+    depth = {part: number for number, layer in enumerate(LAYERS) for part in layer}
+    pairs = [(module, used) for module in OURS for used in OURS[module]]
+    parts = [(module, used, module.split(".")[1], used.split(".")[1]) for module, used in pairs]
+    assert [
+        (module, used) for module, used, upper, lower in parts if upper != lower and depth[upper] >= depth[lower]
+    ] == []
+
+
+def test_a_files_name_tells_its_job():
+    names = Counter(path.name for path in MODULES.values())
+    assert {name for name, times in names.items() if times > 1} <= {"__init__.py", "base.py"}
+    assert len(list((ROOT / "nbtools").glob("*.py"))) <= 10
+
+
+def test_every_class_has_a_docstring():
+    nodes = [
+        (module, node) for module, path in MODULES.items() for node in ast.walk(ast.parse(path.read_text("utf-8")))
+    ]
+    assert [(m, n.name) for m, n in nodes if isinstance(n, ast.ClassDef) and not ast.get_docstring(n)] == []
 
 
 def test_only_the_notebook_package_knows_ipython():

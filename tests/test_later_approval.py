@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from wire import calls
+from wire import calls, render
 
 from nbtools import ApprovalRequired, Approve, Chat, Reject, Respond, SettingError, Stopped, approve_all, tool
 from nbtools.testing import ScriptedModel, call
@@ -106,8 +106,6 @@ def test_a_decision_does_not_fit_a_later_call_that_the_server_gave_the_same_id(s
 
 
 def render_with_one_id(done):
-    from wire import render
-
     return render(calls(("refund", {"amount": done + 1})), "chat", stream=False)
 
 

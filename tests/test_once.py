@@ -221,9 +221,9 @@ def pay() -> str:
         effects.write("x")
     return "paid"
 
-def ask():
+def ask(on_event=None):
     try:
-        chat = Chat(ScriptedModel(call("pay"), "Ok"), tools=[pay], approver=approve_all)
+        chat = Chat(ScriptedModel(call("pay"), "Ok"), tools=[pay], approver=approve_all, on_event=on_event)
         return chat.ask("Pay").calls[0].status
     except ApprovalRequired:
         return "unknown"
@@ -253,10 +253,6 @@ ask(), ask()
 """
 
 KILLS = """
-def state():
-    journal = Path(".nbtools/journal.sqlite")
-    return journal.exists() and journal.read_bytes().count(b'{"text": "paid"}') + 1
-
 def traced(fatal):
     lines = []
 
@@ -264,22 +260,23 @@ def traced(fatal):
         if frame.f_globals["__name__"].startswith("nbtools.") or frame.f_code is pay.function.__code__:
             if len(lines) == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
-            lines.append((frame.f_code.co_name, fatal is None and state()))
+            lines.append(frame.f_code.co_name)
             return trace
 
-    sys.settrace(trace)
-    ask()
-    sys.settrace(None)
+    def on_event(event):
+        if type(event).__name__ in ("CallProposed", "CallFinished"):
+            sys.settrace(trace if event.call.status == "pending" else None)
+
+    ask(on_event)
     return lines
 
 enter("count")
 lines = traced(None)
-inside = [n for n, (name, _) in enumerate(lines) if name == "pay"]
-# From just before the journal is made to just after it has the result, wherever that code lives.
-first, last = (min(n for n, (_, seen) in enumerate(lines) if seen == stage) for stage in (1, 2))
-others = [n for n in range(first - 30, last + 30) if n not in inside]
+# Every line of ours from the call's proposal to its end, wherever that code lives.
+inside = [n for n, name in enumerate(lines) if name == "pay"]
+others = [n for n in range(len(lines)) if n not in inside]
 assert len(inside) >= 3 and len(others) >= 300, (len(inside), len(others))
-near = [n for n in others if inside[0] - 10 < n < inside[-1] + 10 or n > last + 20]
+near = [n for n in others if inside[0] - 10 < n < inside[-1] + 10 or n > len(lines) - 4]
 points = inside + near + random.Random(5).sample([n for n in others if n not in near], 100 - len(inside + near))
 outcomes = Counter()
 for point in points:

@@ -454,7 +454,7 @@ def test_a_line_that_a_full_disk_cut_anywhere_loses_only_itself(server):
 
 def test_equal_prompts_in_one_chat_have_their_own_replies_and_decisions(book, server):
     def twice(chat):
-        return [(chat.reset(), chat.ask("Weather?").text)[1] for _ in range(2)]
+        return [(chat.reset(), chat.ask("Weather?").calls[0].result)[1] for _ in range(2)]
 
     decisions = [Approve(), ROME]
     first = twice(book.chat(approver=lambda _: decisions.pop(0)))

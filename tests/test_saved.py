@@ -183,7 +183,7 @@ def spoiled(**fields):
         (V1.read_bytes()[:500], "not valid JSON"),
         (b'{"cells": []}', "not an nbtools-chat file"),
         (V1.read_text("utf-8").encode("utf-16"), "not UTF-8"),
-        (spoiled(version=2), "version 2, from a newer nbtools"),
+        (spoiled(version=3), "version 3, from a newer nbtools"),
         (spoiled(messages=[{"role": "robot"}]), "at messages.0.role"),
         (spoiled(messages=SOUND["messages"][:2]), "at message 3"),
         (spoiled(messages=[SOUND["messages"][0], {"role": "tool"}]), "at message 2"),
@@ -216,6 +216,7 @@ def test_version_1_opens_whole_and_resumes(server, resave):
     assert server.last.body["messages"][0] == {"role": "system", "content": "Be brief."}
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(fixtures.damaged(SOUND), st.sampled_from(["chat", "messages", "responses"]))
 def test_any_damage_raises_only_our_errors_and_runs_nothing(server, data, api):

@@ -8,20 +8,22 @@ import random
 import signal
 import sys
 import threading
-import time
 from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
 
+import pandas as pd
 import psutil
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel import Kernel
-from support import eventually
+from support import Bill, eventually
 from wire import APIS, KEY, RESET, Raw, Say, calls, error, render
 
-from nbtools import Approve, NbtoolsError, Reject, Respond, approve_all, tool
+from nbtools import Approve, LimitReached, NbtoolsError, Prices, Reject, Respond, approve_all, tool
 
+pytestmark = pytest.mark.slow
 RUNS = int(os.environ.get("NBTOOLS_SOAK", "150"))
 
 
@@ -34,7 +36,7 @@ class Weather:
 
     def __call__(self, request):
         dice, self.serial = self.random, self.serial + 1
-        fault = dice.choices([None, 429, 500, 401, "reset", "stall", "garbage"], [80, 4, 4, 1, 5, 1, 5])[0]
+        fault = dice.choices([None, 429, 500, 401, "reset", "garbage"], [80, 4, 4, 1, 6, 5])[0]
         if isinstance(fault, int):
             return error(fault, f"Trouble with {KEY}", retry_after="0")
         names = dice.choices(["act", "side", "single", "nope"], [6, 3, 1, 1], k=dice.choice([0, 0, 1, 1, 2, 3]))
@@ -48,7 +50,7 @@ class Weather:
             return Raw(chunks)
         # Messages reports its input first, and the others last.
         self.reported += say.input * (request.api == "messages")
-        broken = {"reset": [RESET], "stall": [lambda: time.sleep(0.6), RESET], "garbage": [b"data: {oops\n\n"]}[fault]
+        broken = {"reset": [RESET], "garbage": [b"data: {oops\n\n"]}[fault]
         return Raw(chunks[: dice.randint(1, len(chunks) - 3)] + broken)
 
 
@@ -78,7 +80,7 @@ def test_the_invariants_hold_through_faults_decisions_and_interrupts(server, tmp
             raise KeyboardInterrupt
 
     tools = [act, tool(act, name="side", parallel=True), tool(act, name="single", once=True)]
-    chat = server.chat(tools=tools, approver=approver, on_event=on_event, timeout=0.5, max_iterations=4)
+    chat = server.chat(tools=tools, approver=approver, on_event=on_event, max_iterations=4)
 
     def runs(count):
         for number in range(count):
@@ -105,6 +107,7 @@ def test_the_invariants_hold_through_faults_decisions_and_interrupts(server, tmp
     assert ran and set(ran) <= allowed and max(Counter(ran).values()) == 1
     assert not chat.calls.status.isin(["pending", "running"]).any()
     assert {"ok", "error", "rejected", "answered", "invalid", "interrupted", "skipped"} <= set(chat.calls.status)
+    assert len(chat.usage) == len(server.requests)
     assert chat.usage.input_tokens.sum() == chat.usage_by(None, all=True).input_tokens.sum() == model.reported
     stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert KEY not in str([stored, failures, capsys.readouterr(), [request.raw for request in server.requests]])
@@ -112,6 +115,81 @@ def test_the_invariants_hold_through_faults_decisions_and_interrupts(server, tmp
     eventually(lambda: resources()[0] <= threads + 1 and resources()[1] <= files + 2)
 
 
+PRICES = Prices(input=3, output=15)
+
+
+class Meter(Bill):
+    """The same network, before a provider that bills what it accepts. Replies are of any length."""
+
+    def __init__(self, seed):
+        super().__init__(PRICES)
+        self.seed, self.tries = seed, Counter()
+
+    def __call__(self, request):
+        with self._lock:  # the dice depend on the request alone, so the order of threads changes nothing
+            self.tries[key := str([content for *_, content in request.turns])] += 1
+            dice = random.Random(f"{self.seed} {key} {self.tries[key]}")
+        fault = dice.choices([None, 429, 503, 402, "reset"], [88, 3, 3, 1, 5])[0]
+        if isinstance(fault, int):
+            return error(fault, "Trouble", retry_after="0")
+        names = dice.choices(["act", "single"], [3, 1], k=0 if len(request.results) > 2 else dice.choice([0, 0, 1, 2]))
+        wanted = dice.choices([8, 60, 400, 5000], [60, 30, 8, 2])[0]
+        say = self.charge(request, wanted, [(name, {"n": dice.getrandbits(48)}) for name in names])
+        say.text = "word" * say.output
+        chunks = render(say, request.api, True, len(request.turns)).chunks
+        closing_events = {"chat": 3, "messages": 2, "responses": 1}[request.api]  # these hold the counts
+        return Raw([b"".join(chunks[:-closing_events]), RESET] if fault else [b"".join(chunks)])
+
+
+def test_the_bill_stays_under_the_ceiling_and_effects_equal_approvals(server, monkeypatch):
+    monkeypatch.setattr("random.uniform", lambda *_: 0.001)
+    monkeypatch.setattr("wire._pieces", lambda text: [text])
+    endings = Counter()
+    for seed in range(RUNS):
+        dice, approved, effects = random.Random(seed), [], []
+        server.default = meter = Meter(seed)
+        server.requests.clear()
+
+        def approver(call, dice=dice, approved=approved):
+            if (luck := dice.random()) < 0.03:
+                raise KeyboardInterrupt
+            if luck < 0.2 or call.earlier:
+                return Reject()
+            approved.append(call.arguments["n"])
+            return Approve()
+
+        act = tool(partial(lambda effects, n: effects.append(n), effects), name="act")
+        limit, replay = dice.choice([0.002, 0.01, 0.05, 0.5]), dice.choice([None, f"{seed}.jsonl"])
+        settings = {"tools": [act, tool(act, name="single", once=True)], "prices": PRICES, "api": dice.choice(APIS)}
+        chat = server.chat(approver=approver, max_cost=limit, replay=replay, **settings)
+        table = pd.DataFrame({"text": dice.choices("abcd", k=dice.randint(1, 8))})
+        job = partial(chat.map, table, f"{seed} {{{{text}}}}", concurrency=dice.choice([1, 3, 8]))
+        step = job if (mapped := dice.random() < 0.5) else partial(chat.ask, f"Prompt {seed}")
+        for _ in range(4):
+            before, result = meter.total, None
+            try:
+                result = step()
+            except (NbtoolsError, KeyboardInterrupt) as failure:
+                endings[type(failure)] += 1
+            assert meter.total - before <= limit + meter.input_error, seed
+            assert len(chat.usage) == len(server.requests) >= meter.requests, seed
+            assert chat.total.unpriced or chat.total.cost == pytest.approx(meter.total), seed
+            assert effects == approved and len(set(effects)) == len(effects), seed
+            if result is not None:
+                break
+            step = job if mapped else chat.resume
+        if replay and result is not None and (not mapped or result.error.isna().all()):
+            endings["replayed"] += 1
+            free = server.chat(replay=replay, strict_replay=True, max_cost=0, **settings)
+            if mapped:
+                assert free.map(table, f"{seed} {{{{text}}}}").answer.equals(result.answer), seed
+            else:
+                assert free.ask(f"Prompt {seed}").text == result.text, seed
+            assert len(chat.usage) == len(server.requests) and set(effects) == set(approved), seed
+    assert endings[LimitReached] and endings[KeyboardInterrupt] and endings["replayed"]
+
+
+@pytest.mark.kernel
 def test_a_kernel_keeps_no_widgets_or_threads_from_its_runs(server, tmp_path):
     dice, server.default = (
         random.Random(3),

@@ -93,7 +93,7 @@ class Execution:
                 return pool.submit(contextvars.copy_context().run, self._invocation(call))
             from ..tools.remote import submit
 
-            return submit(pool, call.tool.bind(call.values), call.as_call())
+            return submit(pool, call.tool.bind(call.values), call.as_call(), call.tool.review)
         except Exception as error:  # it cannot be pickled, or the executor is shut
             failed: Future[Outcome] = Future()
             failed.set_exception(error)

@@ -5,6 +5,7 @@ from itertools import groupby
 from ..errors import LimitReached, resume_command
 from ..events import CallProposed, Replied
 from ..messages import Message
+from .checking import valid_calls
 from .clearance import Clearance
 from .context import Context
 from .conversation import Conversation
@@ -13,7 +14,6 @@ from .execution import Execution
 from .layers import Responder, layered
 from .requests import next_request
 from .run import Reply, Run
-from .validation import valid_calls
 
 
 async def converse(context: Context, conversation: Conversation, run: Run) -> Reply:

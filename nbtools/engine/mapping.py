@@ -14,6 +14,7 @@ from ..storage.replay import Occurrence
 from ..usage import cell_names
 from ..usage.rows import Total
 from .answers import Output
+from .checking import valid_calls
 from .context import Context
 from .conversation import Conversation
 from .drivers import Blocking
@@ -24,7 +25,6 @@ from .map_table import Prompts, Row, result_frame
 from .requests import check_tool_choice
 from .run import Origin, Run, Task
 from .session import new_run, number
-from .validation import valid_calls
 
 _END_THE_JOB = (ApprovalRequired, Stopped, SettingError, StorageError)  # any other row would meet them too
 

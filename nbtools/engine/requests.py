@@ -4,7 +4,7 @@ from .._util.text import Json, shorten
 from ..errors import SettingError
 from ..messages import FINAL_ANSWER
 from ..providers.base import Request
-from ..providers.formats.choices import for_iteration
+from ..providers.formats.choices import for_iteration, forced_tool
 from .context import Context
 from .conversation import Conversation
 from .run import Run
@@ -26,8 +26,7 @@ def tool_choice(context: Context, run: Run) -> str | Json:
 
 def owed_call(context: Context, run: Run) -> str:
     """The tool that `tool_choice` demands and the model has not yet called; "required" for any."""
-    demanded = for_iteration(run.task.tool_choice or context.settings.tool_choice, 0)
-    if not isinstance(demanded, str) or demanded in ("auto", "none"):
+    if not (demanded := forced_tool(for_iteration(run.task.tool_choice or context.settings.tool_choice, 0))):
         return ""
     names = (call.name for message in run.settled for call in message.calls)
     return "" if any(demanded in (name, "required") for name in names) else demanded

@@ -12,8 +12,8 @@ from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message, Shortening
 from ..tools.results import CUT
+from ..usage.attribution import Weights
 from ..usage.rows import Usage
-from ..usage.weights import Weights
 from . import codec
 
 FORMAT, VERSION = "nbtools-chat", 2

@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cached_property
 
 from .._util.text import count
+from .attribution import Weights
 from .prices import Tariff
-from .weights import Weights
 
 
 @dataclass(frozen=True)

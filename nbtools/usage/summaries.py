@@ -7,10 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from ..errors import SettingError
+from .attribution import WRITTEN
 from .cell_names import name_cells
 from .dataframes import TOKENS, column, usage_frame
 from .rows import Usage, price
-from .weights import WRITTEN
 
 GROUPS = ("run", "model", "cell", "notebook", "day", "tool")
 _KEYS = {"run": ["chat", "run"], "model": ["provider", "model"], "cell": ["notebook", "cell"]}

@@ -67,9 +67,11 @@ class Fitted:
         if made is None:
             return request
         left_out = sum(message.role == "assistant" for message in request.messages[: made.summary_before])
-        offers_tools = bool(request.setup.tools) or any(message.results for message in request.messages)
-        setup = self._with_reader if offers_tools and shortening.READER not in self._context.tools else request.setup
-        return replace(request, setup=setup, messages=self._conversation.sent(), replies_left_out=left_out)
+        has_results = any(message.results for message in request.messages)
+        setup = self._with_reader if has_results and shortening.READER not in self._context.tools else request.setup
+        preferred = request.preferred_tool if setup is request.setup else ""  # or the model could not read a stub
+        sent = self._conversation.sent()
+        return replace(request, setup=setup, messages=sent, preferred_tool=preferred, replies_left_out=left_out)
 
     @cached_property
     def _with_reader(self) -> Setup:

@@ -9,8 +9,8 @@ from ..._util.threads import spawn
 from ...events import Delta, UsageCounted
 from ...messages import Message
 from ...providers.base import Progress, Request
+from ...usage.attribution import weigh
 from ...usage.rows import Tokens, Usage
-from ...usage.weights import weigh
 from ..context import Context
 from ..run import Run
 from .base import Response
