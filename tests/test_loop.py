@@ -49,7 +49,7 @@ def test_ask_async_does_the_same_and_leaves_the_event_loop_free(server, api):
         (("subtract", {}), "no tool named subtract. The tools are: add"),
         (("add", '{"a": 1,'), "not valid JSON"),
         (("add", "[1, 2]"), "not a JSON object"),
-        (("add", {"a": "1", "b": 2}), "a: '1' is not of type 'integer'"),
+        (("add", {"a": "one", "b": 2}), "a: 'one' is not of type 'integer'"),
         (("add", {"a": 1}), "'b' is a required property"),
         (("add", {"a": 1, "b": 2, "c": 3}), "'c' was unexpected"),
         (("add", '{"a": NaN, "b": 2}'), "NaN is not a finite number"),

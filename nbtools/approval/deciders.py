@@ -76,11 +76,8 @@ class Deciders:
         if question.answer is None and not ui.stopped:
             ui.wait_for(question)
             await self._waiter.until(lambda: question.answer or ui.stopped or ui.cannot_ask)
-        ui.stopped |= not isinstance(question.answer, Decision | None)
-        if ui.stopped and not isinstance(question.answer, Decision):
-            question.answer = None
         self.raise_if_stopped()
-        if not isinstance(question.answer, Decision):
+        if question.answer is None:
             raise ApprovalRequired(f"{question.tool.name} needs a decision, and {ui.cannot_ask}.")
         return question.answer
 

@@ -238,3 +238,54 @@ def llm(url, model, tools):
     backend = Chat(model, model_name=model, api_base=url, key=KEY, supports_tools=True)
     conversation = backend.conversation(tools=tools)
     return lambda: "".join(conversation.chain(PROMPT, chain_limit=STEPS, key=KEY))
+
+
+# For the batch workload, each takes the prompts and returns the answers. The peers do not stream, which is cheaper.
+BATCH_ADAPTERS, CONCURRENCY = {}, 64
+
+
+def batch(name):
+    return lambda f: BATCH_ADAPTERS.setdefault(name, f)
+
+
+@batch("nbtools")
+def our_map(url, model):
+    import pandas as pd
+
+    from nbtools import Chat
+
+    chat = Chat(model, base_url=url, api_key=KEY)
+    return lambda prompts: list(chat.map(pd.DataFrame({"text": prompts}), "{{text}}", concurrency=CONCURRENCY).answer)
+
+
+@batch("openai_sdk")
+def asyncio_loop(url, model):
+    from openai import AsyncOpenAI
+
+    async def everything(prompts):
+        room = asyncio.Semaphore(CONCURRENCY)
+
+        async def one(prompt):
+            async with room:
+                reply = await client.chat.completions.create(
+                    model=model, messages=[{"role": "user", "content": prompt}]
+                )
+            return reply.choices[0].message.content
+
+        async with AsyncOpenAI(base_url=url, api_key=KEY) as client:
+            return await asyncio.gather(*map(one, prompts))
+
+    return lambda prompts: asyncio.run(everything(prompts))
+
+
+@batch("chatlas")
+def parallel_chat(url, model):
+    from chatlas import ChatOpenAICompletions, parallel_chat
+
+    async def everything(prompts):
+        chat = ChatOpenAICompletions(base_url=url, model=model, api_key=KEY)
+        return [
+            one.get_last_turn().text for one in await parallel_chat(chat, prompts, max_active=CONCURRENCY, rpm=10**9)
+        ]
+
+    return lambda prompts: asyncio.run(everything(prompts))

@@ -17,10 +17,11 @@ import time
 import urllib.request
 from pathlib import Path
 
-from clients import ADAPTERS, CALLS, CAP, KEY, tools_for
+from clients import ADAPTERS, BATCH_ADAPTERS, CALLS, CAP, KEY, tools_for
 from server import script
 
 HERE = Path(__file__).resolve().parent
+ROWS = 2000
 WORKLOADS = {  # name: (model, unit, divisor that turns seconds into the unit)
     "start": ("loop-1", "ms", 1e-3),
     "loop20": ("loop-20", "ms/iter", 20e-3),
@@ -28,6 +29,7 @@ WORKLOADS = {  # name: (model, unit, divisor that turns seconds into the unit)
     "stream_text": ("text-20000", "us/delta", 20000e-6),
     "stream_args": ("args-10000", "ms", 1e-3),
     "parallel": ("par-16", "ms", 1e-3),
+    "map": ("text-5", "ms/row", ROWS * 1e-3),
 }
 SCALING = {  # only run when named with -w
     "text5k": ("text-5000", "us/delta", 5000e-6),
@@ -96,13 +98,25 @@ def checked(turn, url, model):
     return sample
 
 
+def checked_batch(answer_all, url, model):
+    answer_all(["Warm up."])
+    get(url, f"/prepare/{model}")
+    answers, sample = timed(lambda: answer_all([f"Classify review {row}." for row in range(ROWS)]))
+    sample |= get(url, "/stats")
+    assert answers == ["".join(script(model)[1])] * ROWS and sample["requests"] == ROWS, "wrong answers"
+    return sample
+
+
 def child(name, workload, url):
     refused = loopback_only()
     import IPython  # noqa: F401
 
     make, model = ADAPTERS[name], (WORKLOADS | SCALING)[workload][0]
-    sample = checked(lambda: make(url, "loop-1", tools_for("loop-1"))(), url, "loop-1")
-    if workload != "start":  # that was the warm-up; from here only the turn is timed
+    if workload == "map":
+        sample = checked_batch(BATCH_ADAPTERS[name](url, model), url, model)
+    else:
+        sample = checked(lambda: make(url, "loop-1", tools_for("loop-1"))(), url, "loop-1")
+    if workload not in ("start", "map"):  # that was the warm-up; from here only the turn is timed
         sample = checked(make(url, model, tools_for(model)), url, model)
     assert not refused, f"tried to reach {refused}"
     print("\n" + json.dumps(sample))
@@ -142,7 +156,7 @@ def main():
     try:
         url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
         for workload in args.workloads.split(","):
-            names = args.adapters.split(",")
+            names = [name for name in args.adapters.split(",") if workload != "map" or name in BATCH_ADAPTERS]
             # They take turns, so that a slow spell of the machine falls on all alike.
             rounds = [[measure(name, workload, url) for name in names] for _ in range(args.reps)]
             for name, samples in zip(names, zip(*rounds, strict=True), strict=True):

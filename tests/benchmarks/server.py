@@ -117,6 +117,16 @@ def replies(api, model):
     return out
 
 
+@functools.cache
+def unstreamed(model):
+    """For clients that do not stream a batch."""
+    *_, last = chat_events(model, [], [])
+    message = {"role": "assistant", "content": "".join(script(model)[1])}
+    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    body = json.dumps(last | {"object": "chat.completion", "choices": choices}).encode()
+    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -126,7 +136,9 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         model = MODEL.search(body)
         reply = model and replies(self.path.rpartition("/")[2], model[1].decode()).get(body.count(MARK.encode()))
-        if not reply or not re.search(rb'"stream": ?true', body):
+        if reply and not re.search(rb'"stream": ?true', body):
+            reply = model[1].startswith(b"text") and unstreamed(model[1].decode())
+        if not reply:
             self.send_error(400, "off script")
             return
         stats.update(requests=1, connections=int(not self.counted), bytes=len(body))
@@ -146,6 +158,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    ThreadingHTTPServer.request_queue_size = 256
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     timer = threading.Timer(float(sys.argv[1]) if len(sys.argv) > 1 else 1800, server.shutdown)
     timer.daemon = True
