@@ -304,6 +304,8 @@ CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required"
         (lambda: taking(list[Account] | None), "cannot send 'x'"),
         (lambda: taking(pd.DataFrame | str), "cannot send 'x'"),
         (lambda: Chat(tools=[Foreign(name="f", description="")]), "not Foreign. Pass the function that it wraps"),
+        (lambda: taking(5), "cannot send 'x'"),
+        (lambda: taking(list[np.array]), "cannot send 'x'"),
         (lambda: taking("Missing"), "Import or define it first"),
         (lambda: taking(Annotated[str, Field(pattern="(")]), "cannot send 'x'"),
         (lambda: tool(погода), "Latin letters.*name="),

@@ -23,7 +23,12 @@ def adapt(kind: Any, scientific: bool = False) -> tuple[Json, Callable[[str], An
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PydanticJsonSchemaWarning)
-        adapter = _adapter(kind)
+        # Where arbitrary classes are allowed, pydantic only warns of what is no type at all, and then takes anything.
+        warnings.filterwarnings("error", "(?s).* is not a Python type", UserWarning)
+        try:
+            adapter = _adapter(kind)
+        except UserWarning as warning:
+            raise TypeError(str(warning)) from None
         if not scientific:
             return adapter.json_schema(), adapter.validate_json
         core = _with_scalars(adapter.core_schema)
