@@ -88,7 +88,7 @@ def test_an_install_with_no_extras_does_the_main_job(tmp_path, clone):
 
 def test_tests_that_need_what_a_clone_lacks_skip(clone):
     """.ci/run runs the README's test command itself, but beside the shared data and a model server."""
-    some = ["tests/test_recordings.py", "tests/test_live.py", "tests/test_docs.py::test_the_links_lead_somewhere"]
+    some = ["tests/test_recordings.py", "tests/test_live.py", "tests/test_network.py::test_which_hosts_go_direct"]
     assert re.search(r"\d+ passed, \d+ skipped", run(sys.executable, "-m", "pytest", "-m", "", *some, cwd=clone))
 
 

@@ -229,6 +229,13 @@ def test_it_tells_its_true_window(tiny, wanted, window):
     assert caught.value.too_long
 
 
+def test_a_request_that_is_abandoned_while_it_waits_its_turn_is_never_sent(tiny):
+    progress = Progress(abandoned=True)
+    with runtime.load(tiny, local_model.WINDOW).turn, pytest.raises(ProviderError, match="abandoned"):
+        LocalModel(str(tiny), Transport()).respond(Request(Setup(), [Message("user", "Hi")]), progress)
+    assert not progress.sent
+
+
 def test_a_picture_does_not_end_the_conversation(tiny):
     picture = Media("image/png", base64.b64encode(b"\x89PNG").decode())
     assert respond(LocalModel(str(tiny), Transport()), Message("user", "Look", (picture,))).text == "a"

@@ -28,8 +28,9 @@ class Bar(tqdm):  # type: ignore[type-arg]
 
     monitor_interval = 0  # tqdm's watchdog thread would outlive the download
 
-    def __init__(self, *, desc: str = "", total: int | None = None, initial: int = 0, **_: Any) -> None:
-        hidden = not total or total < WORTH_A_BAR
+    def __init__(self, *, desc: str, total: int | None, initial: int = 0, position: int = 0, **_: Any) -> None:
+        # The client may add a second bar below the first, which needs cursor movements that a notebook lacks.
+        hidden = not total or total < WORTH_A_BAR or position > 0
         options: dict[str, Any] = {"unit": "B", "unit_scale": True, "mininterval": 0.3, "ncols": 90}
         super().__init__(desc=desc, total=total, initial=initial, file=console(), disable=hidden, **options)
 
