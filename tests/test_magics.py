@@ -108,7 +108,7 @@ def test_running_a_cell_again_replaces_its_tools_and_their_always_allow(run):
     run("%%tool\ndef kept(): 1\ndef old(): 1", cell_id="a")
     run("%%tool\ndef other(): 1", cell_id="b")
     for held in run("%chat").tools:
-        held.always_allowed = True
+        run("%chat").grants.add(held)
     run("%%tool\ndef new(): 1\ndef kept(): 2", cell_id="a")
     assert run("%tools")[["tool", "always_allowed"]].values.tolist() == [
         ["kept", False],
@@ -166,7 +166,7 @@ def test_names_in_braces_are_replaced(run, server):
         ("%%ask --tools nope\nHi", "no tool named nope"),
         ("%%ask --out 1x\nHi", "variable's name"),
         ("%%ask --tool-choice required\nHi", "no tool can meet"),
-        ("%%tool --aprove auto\ndef f(): 1", "--approve VALUE"),
+        ("%%tool --aprove auto\ndef f(): 1", "--approve ask|auto|deny"),
         ("%%tool f\n1", "a signature such as"),
         ("%%tool\nx = 1", "defines no function"),
         ("%%tool f(x: Missing)\n1", "Missing"),
@@ -187,7 +187,7 @@ def test_names_in_braces_are_replaced(run, server):
         ("%chat set prices=Prices(input=1, output=2)", "Assign it to a variable"),
         ("%chat set base_url=None", "provider/name"),
         ("%chat save {name}", "{{name}}"),
-        ("%usage --by week", '"run", "model" or "tool"'),
+        ("%usage --by week", "run, model, cell"),
     ],
 )
 def test_a_mistake_gets_one_line_that_says_how_to_mend_it(run, server, cell, said):
@@ -260,8 +260,8 @@ def test_running_the_latest_cell_again_replaces_all_its_runs_and_no_others(run, 
     run("%ask First", cell_id="a")
     for _ in range(2):
         run("for n in (1, 2):\n    %ask Loop {{n}}", cell_id="b")
-    run("%ask First", cell_id="a")
-    assert server.last.prompts == ["First", "Loop 1", "Loop 2", "First"]
+    run("%ask Last", cell_id="c")
+    assert server.last.prompts == ["First", "Loop 1", "Loop 2", "Last"]
     assert len(run("%usage")) == 6
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from .._util.template import Template
 from .._util.text import digest, shorten
 from ..calls import ToolCall
 from ..errors import SettingError
@@ -19,6 +18,7 @@ from ..tools.results import attach, fields_of, names_media, render
 from ..tools.tables import as_pandas, column_names
 from ..usage.dataframes import column
 from .run import Run
+from .template import Template
 
 _DTYPES = {str: "string", int: "Int64", float: "Float64", bool: "boolean"}
 

@@ -1,99 +1,105 @@
-"""Puts the magics, Tab completion and the prompt guard into IPython, and takes them out."""
+"""Puts the magics, their Tab completion and their hooks into IPython, and takes them out."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from IPython.core.error import TryNext
+from IPython.core.error import TryNext, UsageError
+from IPython.core.magic import no_var_expand
 
-from ...providers.presets import PRESETS
-from ...settings import NAMES
-from ...tools.tool import RULES
-from .commands import NbtoolsMagics
-from .lines import TOOL_OPTIONS
-
-# Strings, comments and brackets are matched too, so that what looks like a magic inside them is passed over.
-_TOKEN = re.compile(
-    r"""
-      ^(?P<lead>[ \t]*(?:(?:[^\#\n%!'"]|!=|'[^'\n]+'|"[^"\n]+")+=[ \t]*)?)
-      %(?P<name>ask|chat) [^\S\r\n]+ (?P<text>(?:.*\\\r?\n(?=.))*[^\r\n]*)
-    | ^[ \t]*(?:[\w.]+[ \t]*=[ \t]*)?(?:%[^\W\d]|!(?!=)).* | \#.*
-    | (?P<quotes>"{3}|'{3}) (?:\\[\s\S]|[^\\])*? (?P=quotes)
-    | (?P<quote>["']) (?:\\.|[^\\\n])*? (?P=quote)
-    | (?P<bracket>[][(){}])
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
-
-
-def keep_prompts(lines: list[str]) -> list[str]:
-    """Left alone, IPython reads `%ask What is it?` as a request for help, and strips `>>> ` from a prompt."""
-    cell = "".join(lines)
-    if "%ask" not in cell and "%chat" not in cell:
-        return lines
-    if whole := re.match(r"\s*%%ask(?!\S)([^\n]*)\n?(.*)", cell, re.DOTALL):
-        return [f"get_ipython().run_cell_magic('ask', {whole[1].strip()!r}, {whole[2]!r})\n"]
-    if cell.lstrip().startswith("%%"):
-        return lines
-    depth = 0
-
-    def as_call(match: re.Match[str]) -> str:
-        nonlocal depth
-        if match["bracket"] or (depth and match[0].lstrip().startswith("%")):  # inside brackets, % is the operator
-            depth = max(0, depth + sum(map(match[0].count, "([{")) - sum(map(match[0].count, ")]}")))
-        elif match["name"] and not depth:
-            text = re.sub(r"\\\r?\n", " ", match["text"])
-            quiet = ";" if match["name"] == "ask" and "=" not in match["lead"] else ""  # the transcript shows it
-            return f"{match['lead']}get_ipython().run_line_magic({match['name']!r}, {text!r}){quiet}"
-        return match[0]
-
-    return _TOKEN.sub(as_call, cell).splitlines(keepends=True)
-
-
-def _complete(shell: Any, event: Any) -> list[str]:
-    if not (words := event.text_until_cursor.removesuffix(event.symbol).replace(",", " ").split()):
-        raise TryNext
-    magic, tools = words[0].lstrip("%"), list(shell._nbtools.toolbox.tools)
-    options = [f"--{name}" for name in TOOL_OPTIONS]
-    after = {
-        "--approve": list(RULES),
-        "--api": ["chat", "messages", "responses"],
-        "--by": ["run", "model", "tool"],
-        "--tool-choice": ["auto", "none", "required", *tools],
-        "set": [f"{name}=" for name in NAMES],
-        **dict.fromkeys(["--tools", "show", "remove", "revoke", *(tools if "--tools" in words else ())], tools),
-    }
-    first = {
-        "tool": options,
-        "tools": ["add", "show", "remove", "revoke", "mcp"] if len(words) == 1 else options * ("-" in event.symbol),
-        "model": [f"{name}/" for name in PRESETS] * (len(words) == 1) + ["--base-url", "--api", "--key-env"],
-        "ask": ["--out", "--new", "--tools", "--tool-choice"],
-        "chat": ["reset", "undo", "resume", "set", "save", "load"] * (len(words) == 1),
-        "usage": ["--by", "--plot", "--all"],
-    }
-    if not (found := [word for word in after.get(words[-1], first[magic]) if word.startswith(event.symbol)]):
-        raise TryNext
-    return found
-
-
-_COMPLETED = ("%%tool", "%tools", "%model", "%%ask", "%chat", "%usage")
+from ...chat import Chat
+from ...errors import NbtoolsError, SettingError, ToolDefinitionError, in_magic
+from .commands import ASK, MAGICS
+from .prompt_guard import keep_prompts
+from .syntax import Magic
+from .workspace import Workspace
 
 
 def load(shell: Any) -> None:
     unload(shell)
-    # The conversation and tools outlive a reload, as the notebook's variables do.
-    shell._nbtools = getattr(shell, "_nbtools", None) or NbtoolsMagics(shell)
-    shell.register_magics(shell._nbtools)
+    workspace = shell._nbtools = getattr(shell, "_nbtools", None) or Workspace(shell)
+    for magic in MAGICS:
+        shell.register_magic_function(_function(shell, magic), _kind(magic), magic.name.lstrip("%"))
+        shell.set_hook("complete_command", partial(_complete, magic), str_key=magic.name)
     shell.input_transformers_cleanup.insert(0, keep_prompts)
-    for name in _COMPLETED:
-        shell.set_hook("complete_command", _complete, str_key=name)
+    formatters = shell.display_formatter.formatters
+    formatters["text/html"].for_type(Chat, lambda chat: _view(chat).html)
+    formatters["text/plain"].for_type(Chat, _print_chat)
+    workspace.follower.watch()
 
 
 def unload(shell: Any) -> None:
     if keep_prompts not in shell.input_transformers_cleanup:
         return
     shell.input_transformers_cleanup.remove(keep_prompts)
-    for kind, magics in shell._nbtools.magics.items():
-        for name in magics:
-            shell.magics_manager.magics[kind].pop(name, None)
-    for name in _COMPLETED:
-        shell.strdispatchers["complete_command"].strs.pop(name, None)
+    for magic in MAGICS:
+        shell.magics_manager.magics[_kind(magic)].pop(magic.name.lstrip("%"), None)
+        shell.strdispatchers["complete_command"].strs.pop(magic.name, None)
+    for kind in ("text/html", "text/plain"):
+        shell.display_formatter.formatters[kind].pop(Chat, None)
+    shell._nbtools.follower.stop()
+
+
+def _kind(magic: Magic) -> str:
+    return "cell" if magic.name.startswith("%%") else "line"
+
+
+def _function(shell: Any, magic: Magic) -> Callable[..., Any]:
+    """What IPython calls. It leaves `$` and braces on the line alone, and answers a mistake with one line."""
+
+    def run(line: str, *body: str) -> Any:
+        __tracebackhide__ = True
+        token = in_magic.set(True)
+        try:
+            form, arguments, options = magic.read(line)
+            return form.run(shell._nbtools, *body, *arguments, **options)
+        except BaseException as error:
+            if magic is ASK:
+                _unbind_out(shell.user_ns, line, *body)
+            if isinstance(error, SettingError | ToolDefinitionError):
+                raise UsageError(" ".join(str(error).split("\n"))) from None
+            if not isinstance(error, NbtoolsError):
+                _start_at_users_code(error, shell.user_global_ns)
+            raise
+        finally:
+            in_magic.reset(token)
+
+    run.__doc__ = magic.help
+    return no_var_expand(run)
+
+
+def _unbind_out(namespace: dict[str, Any], line: str, prompt: str) -> None:
+    """No old reply is left for Run All to go on with, even if the line is wrong. A variable in the prompt stays."""
+    named = re.search(r"""--out[\s=]+["']?(\w+)["']?(?!\S)""", line)
+    if named and not re.search(r"\{\{\s*" + named[1] + r"\s*\}\}", prompt):
+        namespace.pop(named[1], None)
+
+
+def _start_at_users_code(error: BaseException, namespace: dict[str, Any]) -> None:
+    """Our frames would only bury the line of the user's that failed."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is not namespace:
+        frames = frames.tb_next
+    error.__traceback__ = frames or error.__traceback__
+
+
+def _complete(magic: Magic, shell: Any, event: Any) -> list[str]:
+    before = event.text_until_cursor.removesuffix(event.symbol).split()
+    offered = magic.completions(before[1:], shell._nbtools) if before else []
+    # An option is offered once its dash is typed, or where nothing else could be meant.
+    takes_code = before[:2] == ["%tools", "add"] and not event.symbol
+    if takes_code or not (found := [word for word in offered if word.startswith(event.symbol)]):
+        raise TryNext
+    return found
+
+
+def _view(chat: Chat) -> Any:
+    from .chat_view import ChatView
+
+    return ChatView(chat)
+
+
+def _print_chat(chat: Chat, printer: Any, cycle: bool) -> None:
+    is_alone = len(printer.stack) <= 1  # Within a list, a chat takes one line.
+    printer.text(_view(chat).text if is_alone else repr(chat))

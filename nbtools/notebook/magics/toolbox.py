@@ -7,18 +7,21 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from ..._util.text import pretty, shorten
-from ...chat import Chat
 from ...settings import by_name
 from ...tools.mcp import McpServer
 from ...tools.tool import Tool, flatten, tool
-from . import cells
-from .lines import MCP_OPTIONS, TOOL_OPTIONS, braced, split_options, variable
+from . import tool_cells, typed_values
+from .follower import Follower
+from .python_tool import Python
 
 
 class Toolbox:
-    def __init__(self, shell: Any, chat: Chat) -> None:
-        self._shell, self._chat = shell, chat
-        self._by_cell: dict[str | None, list[Tool]] = {}
+    """Changes the tools of the notebook's chat."""
+
+    def __init__(self, shell: Any, follower: Follower) -> None:
+        self._shell, self._follower, self._chat = shell, follower, follower.chat
+        self.python = Python(shell)
+        self._by_cell: dict[str, list[Tool]] = {}
         self._servers: dict[str, McpServer] = {}
 
     @property
@@ -37,44 +40,43 @@ class Toolbox:
         names = by_name(new)
         kept = {name: held for name, held in self.tools.items() if name in names or held not in instead_of}
         self._chat.tools = list((kept | names).values())
-        print(shorten("\n".join(f"Tool {repr(added)[6:-1]}" for added in new), 2000) or "No tools were found.")
+        print(shorten("\n".join(repr(added).strip("<>") for added in new), 2000) or "No tools were found.")
 
-    def define(self, line: str, body: str, cell_id: str | None) -> None:
-        options, header = split_options(line, TOOL_OPTIONS)
-        raw = getattr(getattr(self._shell.displayhook.exec_result, "info", None), "raw_cell", None) or ""
-        first_line = raw[: len(raw) - len(raw.lstrip())].count("\n") + 1
-        defined = cells.define(self._shell, header, body, first_line, **options)
-        self._add(defined, self._by_cell.get(cell_id, ()) if cell_id else ())
-        self._by_cell[cell_id] = defined
+    def define(self, body: str, header: str, **options: Any) -> None:
+        defined = tool_cells.define(self._shell, header, body, **options)
+        cell_id = self._follower.cell and self._follower.cell.id
+        self._add(defined, self._by_cell.get(cell_id or "", ()))
+        if cell_id:
+            self._by_cell[cell_id] = defined
 
-    def command(self, line: str) -> Any:
-        match line.strip().split(None, 1):
-            case []:
-                return self._table()
-            case ["add", text]:
-                options, expression = split_options(text, TOOL_OPTIONS)
-                try:
-                    value = eval(expression, self._shell.user_global_ns, self._shell.user_ns)
-                except (NameError, SyntaxError) as error:
-                    raise UsageError(f"%tools add takes a function, a Tool or a list of them: {error}.") from None
-                self._add([tool(item, **options) for item in flatten(value)])
-            case ["mcp", text]:
-                self._connect(*split_options(text, MCP_OPTIONS))
-            case ["show", name]:
-                print(pretty(self.named(name).definition))
-            case ["remove", name]:
-                gone = self.named(name)
-                self._chat.tools = [held for held in self.tools.values() if held.name != gone.name]
-            case ["revoke", name]:
-                self._chat.grants.revoke(self.named(name).name)
-            case _:
-                raise UsageError(
-                    "Write it as %tools [add EXPR | show NAME | remove NAME | revoke NAME | mcp COMMAND_OR_URL]."
-                )
-        return None
+    def add(self, expression: str, **options: Any) -> None:
+        try:
+            value = eval(expression, self._shell.user_global_ns, self._shell.user_ns)
+        except (NameError, SyntaxError) as error:
+            raise UsageError(f"%tools add takes a function, a Tool or a list of them: {error}.") from None
+        self._add([tool(item, **options) for item in flatten(value)])
 
-    def _connect(self, options: dict[str, Any], address: str) -> None:
-        names = [name for name in options.pop("env", "").split(",") if name]
+    def add_python(self, **options: Any) -> None:
+        self._add([self.python.tool(**options)])
+
+    def show(self, name: str) -> None:
+        print(pretty(self.named(name).definition))
+
+    def remove(self, name: str) -> None:
+        gone = self.named(name)
+        self._chat.tools = [held for held in self.tools.values() if held.name != gone.name]
+
+    def revoke(self, name: str) -> None:
+        self._chat.grants.revoke(self.named(name).name)
+
+    def export(self, file: str) -> None:
+        from .export import export
+
+        path = typed_values.path(file, self._shell.user_ns)
+        print(export(self._shell, list(self.tools.values()), path, self._chat.hide))
+
+    def connect(self, address: str, env: str = "", **options: Any) -> None:
+        names = env.replace(",", " ").split()
         if not all(name in os.environ for name in names):
             raise UsageError("--env takes the names of environment variables that are set, as in --env A,B.")
         try:
@@ -84,14 +86,14 @@ class Toolbox:
         earlier = self._servers.get(address)
         replaced = list(earlier or ())
         taken = [name for name, held in self.tools.items() if held not in replaced]
-        command = variable(name, self._shell.user_ns) if (name := braced(address)) else address
+        command = typed_values.text_or_variable(address, self._shell.user_ns)
         server = McpServer(command, env={name: os.environ[name] for name in names}, taken=taken, **options)
         self._servers[address] = server
         self._add(list(server), replaced)
         if earlier is not None:
             earlier.close()
 
-    def _table(self) -> Any:
+    def table(self) -> Any:
         import pandas as pd
 
         columns = ["tool", "parameters", "approve", "always_allowed", "parallel", "once", "review", "description"]

@@ -8,41 +8,59 @@ import textwrap
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Unpack
+from weakref import WeakKeyDictionary
 
+from ..._util.text import shorten
 from ...errors import ToolDefinitionError
 from ...tools.tool import Options, Tool, tool
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
+cell_texts: WeakKeyDictionary[Any, tuple[str, str]] = WeakKeyDictionary()
+"""For the function of each cell that is itself a tool: its signature, and its body as plain Python."""
 
-def define(shell: Any, header: str, body: str, first_line: int, **options: Unpack[Options]) -> list[Tool]:
-    """`first_line` is the line of the cell that `%%tool` is on. With a `header`, the cell itself is the tool."""
-    # The magic's own line becomes a comment, so that a traceback's line numbers are the cell's.
+
+def define(shell: Any, header: str, body: str, **options: Unpack[Options]) -> list[Tool]:
+    """With a `header`, the cell itself is the tool."""
+    __tracebackhide__ = True
+    typed = getattr(getattr(shell.displayhook.exec_result, "info", None), "raw_cell", None) or ""
+    above = re.match(r"([ \t]*(#.*|\r)?\n)*", typed)
+    first_line = above[0].count("\n") + 1 if above else 1
     body = textwrap.dedent(body)
-    raw = "#\n" * (first_line - 1) + f"# %%tool\n{body}"
-    source = shell.transform_cell(raw)
-    filename = shell.compile.cache(source, _cell_number(shell), raw)
-    module = ast.parse(source, filename)
-    if not header:
-        return _functions(shell, module, filename, options)
-    node = _as_function(header, module.body, first_line)
+    try:
+        # The magic's own line becomes a comment, so that a traceback's line numbers are the cell's.
+        module, filename, _ = parse_cell(shell, "#\n" * (first_line - 1) + f"# %%tool\n{body}")
+        node = as_function(header, module.body, first_line) if header else None
+        code = shell.compile(ast.Module([node], []) if node else module, filename, "exec")
+    except SyntaxError as error:
+        line = f": {shorten(error.text.strip(), 200)}" if error.text else ""
+        raise ToolDefinitionError(f"{type(error).__name__} ({error.msg}) in line {error.lineno}{line}") from None
+    if node is None:
+        names = _public_functions(module)
+        exec(code, shell.user_global_ns, shell.user_ns)
+        return [tool(shell.user_ns.get(name), **options) for name in names]
     made: dict[str, Any] = {}
     try:
-        exec(shell.compile(ast.Module([node], []), filename, "exec"), shell.user_global_ns, made)
+        exec(code, shell.user_global_ns, made)
     except Exception as error:  # only the signature has run
         raise ToolDefinitionError(f"{node.name} cannot be a tool: {type(error).__name__}: {error}.") from None
     function = made[node.name]
     _refuse_shadowing(node, function.__code__, shell.user_ns)
     defined = Tool(function, source=f"%%tool {header}\n{body}".rstrip(), **options)
+    cell_texts[function] = (header, shell.transform_cell(body))
     shell.user_ns[node.name] = function
     return [defined]
 
 
-def _cell_number(shell: Any) -> int:
-    return int(getattr(shell.displayhook.exec_result, "execution_count", None) or shell.execution_count)
+def parse_cell(shell: Any, text: str) -> tuple[ast.Module, str, str]:
+    """A cell's tree, the file name under which tracebacks find its lines, and its text as plain Python."""
+    source = shell.transform_cell(text)
+    number = getattr(shell.displayhook.exec_result, "execution_count", None) or shell.execution_count
+    filename = shell.compile.cache(source, number, text)
+    return ast.parse(source, filename), filename, source
 
 
-def _functions(shell: Any, module: ast.Module, filename: str, options: Options) -> list[Tool]:
+def _public_functions(module: ast.Module) -> list[str]:
     defined = (node.name for node in module.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     names = [name for name in dict.fromkeys(defined) if not name.startswith("_")]
     if not names:
@@ -50,15 +68,13 @@ def _functions(shell: Any, module: ast.Module, filename: str, options: Options) 
             "The cell defines no function without a leading _. Define one, or make the cell itself the tool: "
             "%%tool name(parameters)"
         )
-    exec(shell.compile(module, filename, "exec"), shell.user_global_ns, shell.user_ns)
-    return [tool(shell.user_ns.get(name), **options) for name in names]
+    return names
 
 
-def _as_function(header: str, body: list[ast.stmt], line: int) -> ast.FunctionDef | ast.AsyncFunctionDef:
+def as_function(header: str, body: list[ast.stmt], line: int) -> ast.FunctionDef | ast.AsyncFunctionDef:
     waits = any(isinstance(n, ast.Await | ast.AsyncFor | ast.AsyncWith) for n in _own_nodes(body))
-    signature = re.sub(r"^(async\s+)?(def\s+)?", "", header).rstrip(": ")
     try:
-        (node,) = ast.parse(f"{'async ' * waits}def {signature}: pass").body
+        (node,) = ast.parse(f"{def_line(header, waits)} pass").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         node = ast.Pass()
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or len(node.body) != 1:
@@ -74,6 +90,11 @@ def _as_function(header: str, body: list[ast.stmt], line: int) -> ast.FunctionDe
     ast.increment_lineno(node, line - 1)
     node.body, node.end_lineno = body, last.end_lineno
     return node
+
+
+def def_line(header: str, is_async: bool) -> str:
+    signature = re.sub(r"^(async\s+)?(def\s+)?", "", header).rstrip(": ")
+    return f"async def {signature}:" if is_async else f"def {signature}:"
 
 
 def _own_nodes(nodes: list[Any]) -> Iterator[ast.AST]:

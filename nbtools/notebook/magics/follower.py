@@ -1,0 +1,183 @@
+"""Keeps the notebook's chat in step with its page, through IPython's events before and after each cell."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from IPython.core.error import UsageError
+
+from ..._util.paths import FilePath
+from ...chat import Chat
+from ...engine.run import Reply, Run, Task
+from ...errors import NbtoolsError
+from ..kernel.pump import request
+from .page import Cell, Execution, Page
+from .setup_log import SetupLog
+from .tracebacks import short_traceback
+
+
+class Follower:
+    """Knows the running cell, and which runs stand above it."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self.chat = NotebookChat()
+        self.chat._follower = self
+        self.page = Page()
+        self.setup = SetupLog(self.chat)
+        self.cell: Cell | None = None  # the one that is running
+        self.failed: Cell | None = None  # the last that ended in an error
+        self.left_over: dict[str, int] = {}  # during a Run All, the id of each variable's value from before it
+        self._running: tuple[Any, Any] = (None, None)  # IPython's info on that cell, and the id of its request
+        self._cell_of: WeakKeyDictionary[Run, Cell] = WeakKeyDictionary()
+        self._erased: list[Run] = []  # the finished runs that the running cell showed until now
+
+    def watch(self) -> None:
+        shell = self._shell
+        shell.events.register("pre_run_cell", self._before)
+        shell.events.register("post_run_cell", self._after)
+        info = getattr(shell.displayhook.exec_result, "info", None)
+        if info and not self.cell:  # It is the cell that loads the extension.
+            self._before(info)
+            if len(self.page.cells) == 1:
+                self.page.cells[:0] = [Cell(None, source) for source in shell.history_manager.input_hist_raw[1:-1]]
+
+    def stop(self) -> None:
+        self._shell.events.unregister("pre_run_cell", self._before)
+        self._shell.events.unregister("post_run_cell", self._after)
+
+    def _before(self, info: Any) -> None:
+        message = request(getattr(self._shell, "kernel", None))
+        if self.cell and message.get("msg_id") == self._running[1] and not getattr(info, "cell_id", None):
+            return  # A magic such as %%capture runs its body as a cell within the cell.
+        page, conversation = self.page, self.chat.conversation
+        execution = Execution.read(message, info)
+        self.setup.note(None)
+        if not page.continues(execution):
+            self._end_batch()
+        deleted = {*execution.deleted} - {cell.id for cell in page.batch} - {execution.cell_id}
+        if deleted:
+            conversation.drop([run.number for run in self._known_runs() if run.origin.cell in deleted])
+            page.delete(deleted)
+        was_from_top = page.from_top
+        self.cell = page.start(execution)
+        self._running = (info, message.get("msg_id"))
+        own = [run for run in conversation.runs if self._cell_of.get(run) is self.cell]
+        self._erased = [run for run in own if run.task.on_page and run.reply]
+        if page.from_top and not was_from_top:
+            self.setup.set_aside(page.cells)
+            self.left_over = {name: id(value) for name, value in self._shell.user_ns.items()}
+
+    def _known_runs(self) -> list[Run]:
+        """Those that a rewind took out are among them, since `undo` could bring them back."""
+        return [*self._cell_of, *self.chat.conversation.runs]
+
+    def _end_batch(self) -> None:
+        """Running the top cell by itself must lose nothing, so only a batch that asked forgets deleted cells."""
+        page = self.page
+        has_asked = any(cell.runs for cell in page.batch)
+        deleted = self.setup.cells_aside - set(page.cells) if has_asked else set()
+        self.setup.bring_back(gone={*page.batch, *deleted} if has_asked else ())
+        page.end_batch()
+        self.left_over = {}
+
+    def _after(self, result: Any) -> None:
+        cell = self.cell
+        if cell is None or (result and result.info is not self._running[0]):
+            return
+        self._adopt(cell)
+        self.setup.note(cell)
+        error = result and (result.error_before_exec or result.error_in_exec)
+        if result and not error and not cell.runs and self._erased:  # It is no longer a prompt.
+            self.chat.conversation.drop([run.number for run in self._erased])
+        if isinstance(error, Exception) and not isinstance(error, NbtoolsError | UsageError):
+            cell.error, self.failed = short_traceback(error, self._shell), cell
+        self.cell, self._erased = None, []
+        self.page.finish()
+
+    def _adopt(self, running: Cell) -> None:
+        """Put down each new run to its cell. One from a file or a callback goes to the running cell."""
+        conversation = self.chat.conversation
+        for run in [*conversation.runs, *filter(None, [conversation.latest])]:
+            if run not in self._cell_of:
+                cell = self._cell_of[run] = self.page.find(run.origin.cell) or running
+                cell.runs.append(run)
+                cell.has_asked = cell.placed = True
+
+    def followed(self) -> list[Run]:
+        """The runs that a prompt in the running cell follows: those above it, and the cell's own so far."""
+        page, cell, runs = self.page, self.cell, self.chat.conversation.runs
+        if cell is None:
+            return list(runs)
+        self._adopt(cell)
+        if not (cell.placed or page.in_sequence):
+            last = next((self._cell_of[run] for run in reversed(runs) if self._cell_of[run] in page.cells), None)
+            page.place_after(cell, last)
+        batch = set(page.batch)
+        above = set(page.above(cell)) - batch
+        # Runs from a file stay when the cell that loaded them is deleted, until a Run All.
+        unplaced = set() if page.from_top else set(self._cell_of.values()) - set(page.cells)
+        fresh = {run for member in batch for run in member.runs}
+        return [run for run in runs if run in fresh or self._cell_of[run] in above or self._cell_of[run] in unplaced]
+
+    def standing(self) -> list[Run]:
+        """The conversation for anything but a prompt. In a Run All, the runs of the cells below have yet to come."""
+        return self.followed() if self.page.in_sequence else list(self.chat.conversation.runs)
+
+    def catch_up(self) -> None:
+        """Leave the conversation with only the runs that are `standing`."""
+        conversation, standing = self.chat.conversation, self.standing()
+        if later := [run.number for run in conversation.runs if run not in standing]:
+            conversation.drop(later)
+
+    @property
+    def in_sequence(self) -> bool:
+        return self.cell is not None and self.page.in_sequence
+
+
+class NotebookChat(Chat):
+    """The `Chat` behind the magics. In a Run All it acts as if the cells below had never run."""
+
+    _follower: Follower | None = None  # A fork, or a side conversation, has none.
+    __doc__ = Chat.__doc__
+
+    def submit(self, prompt: str, *attachments: Any, task: Task, after: Sequence[int] | None = None) -> Reply:
+        if after is None and self._follower and self._follower.in_sequence:
+            after = [run.number for run in self._follower.followed()]
+        return super().submit(prompt, *attachments, task=task, after=after)
+
+    async def ask_async(self, prompt: str, *attachments: Any, **options: Any) -> Reply:
+        self._catch_up()
+        return await super().ask_async(prompt, *attachments, **options)
+
+    def undo(self) -> None:
+        self._catch_up()
+        if self._follower and self._follower.in_sequence and self.conversation.runs:
+            self.conversation.drop([self.conversation.runs[-1].number])  # The last pass must not come back.
+        else:
+            super().undo()
+
+    def compact(self) -> None:
+        self._catch_up()
+        super().compact()
+
+    def fork(self, **changes: Any) -> Self:
+        self._catch_up()
+        return super().fork(**changes)
+
+    def save(self, path: FilePath) -> None:
+        self._catch_up()
+        super().save(path)
+
+    def dumps(self) -> str:
+        self._catch_up()
+        return super().dumps()
+
+    def _catch_up(self) -> None:
+        if self._follower:
+            self._follower.catch_up()
+
+    @property
+    def standing(self) -> list[Run]:
+        """The runs of the conversation, without those that a Run All under way is about to replace."""
+        return self._follower.standing() if self._follower else list(self.conversation.runs)

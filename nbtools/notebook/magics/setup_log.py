@@ -1,0 +1,94 @@
+"""Which cell made each setting and tool, so that Run All can start without them, as a new kernel does."""
+
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...chat import Chat
+from ...errors import ToolDefinitionError
+from ...providers.endpoint import destination
+from ...settings import NAMES, Settings, by_name
+from ...tools.tool import Tool
+from .page import Cell
+
+_MODEL = {"model", "base_url", "api"}
+_CREDENTIALS = {"api_key", "headers"}
+
+
+@dataclass
+class _State:
+    """A chat's settings and its tools by name, and the cell that last changed each."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    setting_cells: dict[str, Cell] = field(default_factory=dict)
+    tool_cells: dict[str, Cell] = field(default_factory=dict)
+
+
+class SetupLog:
+    """It compares the chat before and after each cell, so it sees `chat.system = ...` as well as `%chat set`."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._now = _State()
+        self._aside: _State | None = None
+        self.note(None)
+
+    def note(self, cell: Cell | None, set_again: Iterable[str] = ()) -> None:
+        """Put down what has changed to this cell. What a console or a callback changes belongs to none, and stays."""
+        now, chat = self._now, self._chat
+        settings = {name: getattr(chat, name) for name in NAMES if name != "tools"}
+        tools = now.tools
+        with suppress(ToolDefinitionError):  # The next prompt will say what is wrong with the list.
+            chat.tools[:] = (tools := by_name(chat.tools)).values()
+        for cells, changed in [
+            (now.setting_cells, [*_changed(now.settings, settings), *set_again]),
+            (now.tool_cells, _changed(now.tools, tools)),
+        ]:
+            for name in changed:
+                cells.pop(name, None)
+                if cell and cell.id:
+                    cells[name] = cell
+        now.settings, now.tools = settings, tools
+
+    def set_aside(self, page: Container[Cell]) -> None:
+        """Take back all that cells have set up."""
+        old = self._now
+        defaults = Settings().settings
+        names = old.setting_cells.keys() - {"tools"}
+        if old.setting_cells.get("max_cost") not in page:  # Deleting a cell must not lift a ceiling on spending.
+            names -= {"max_cost"}
+        tools = [tool for name, tool in old.tools.items() if name not in old.tool_cells]
+        self._chat.set(**{name: defaults[name] for name in names}, tools=tools)
+        self._aside, self._now = old, _State()
+        self.note(None)
+
+    def bring_back(self, gone: Container[Cell]) -> None:
+        """Once the batch is over, restore what was set aside, but for what it set itself or the `gone` cells did."""
+        old, now, chat = self._aside, self._now, self._chat
+        if old is None:
+            return
+        self._aside = None
+        names = {name for name in old.settings if old.setting_cells.get(name) not in gone} - now.setting_cells.keys()
+        if "model" not in names or "base_url" in now.setting_cells:
+            names -= _MODEL
+        changes = {name: old.settings[name] for name in names}
+        model, base_url = (changes.get(name, getattr(chat, name)) for name in ("model", "base_url"))
+        if destination(model, base_url) != destination(old.settings["model"], old.settings["base_url"]):
+            changes = {name: value for name, value in changes.items() if name not in _CREDENTIALS}
+        back = [name for name in old.tools if name not in now.tool_cells and old.tool_cells.get(name) not in gone]
+        tools = {name: tool for name, tool in old.tools.items() if name in back or name in now.tools} | now.tools
+        chat.set(**changes, tools=list(tools.values()))
+        self.note(None)
+        now.setting_cells |= {name: cell for name, cell in old.setting_cells.items() if name in changes}
+        now.tool_cells |= {name: cell for name, cell in old.tool_cells.items() if name in back}
+
+    @property
+    def cells_aside(self) -> set[Cell]:
+        old = self._aside or _State()
+        return {*old.setting_cells.values(), *old.tool_cells.values()}
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return [name for name in before | after if before.get(name) is not after.get(name)]
