@@ -16,6 +16,7 @@ from tqdm import tqdm
 from ...errors import SettingError, StorageError, resume_command
 
 WORTH_A_BAR = 10_000_000  # bytes
+_BAR = "{l_bar}{bar:20}| {n_fmt}B of {total_fmt}B, {remaining} left"
 
 
 def console() -> TextIO:
@@ -31,7 +32,7 @@ class Bar(tqdm):  # type: ignore[type-arg]
     def __init__(self, *, desc: str, total: int | None, initial: int = 0, position: int = 0, **_: Any) -> None:
         # The client may add a second bar below the first, which needs cursor movements that a notebook lacks.
         hidden = not total or total < WORTH_A_BAR or position > 0
-        options: dict[str, Any] = {"unit": "B", "unit_scale": True, "mininterval": 0.3, "ncols": 90}
+        options: dict[str, Any] = {"unit_scale": True, "mininterval": 0.3, "bar_format": _BAR}
         super().__init__(desc=desc, total=total, initial=initial, file=console(), disable=hidden, **options)
 
 
