@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Mock
-from wire import Direct, Say, calls, error, stale_thinking, thinking_blocks, whole
+from wire import Direct, Raw, Say, calls, error, sse, stale_thinking, thinking_blocks, whole
 
 from nbtools import Chat, ProviderError, tool
 from nbtools.events import ReasoningDelta, TextDelta
 from nbtools.messages import Message, Result
-from nbtools.providers.formats.think_tags import ThinkTags, split_thinking
+from nbtools.providers.formats.think_tags import ThinkTags
+from nbtools.providers.presets import PRESETS
 
 CLAUDE = "claude-sonnet-5-6"
 one = tool(lambda: 1, name="one", approve="auto")
@@ -263,7 +264,7 @@ def test_tags_are_read_the_same_wherever_the_stream_is_cut(parts, size):
         thought, said = ("", piece) if answer else tags.feed(piece)
         reasoning += thought
         answer += said
-    assert (reasoning.strip(), answer) == split_thinking(text)
+    assert (reasoning.strip(), answer) == ThinkTags().split(text)
 
 
 @pytest.mark.parametrize(("shown", "reasoning", "output"), [("", 49, 54), ("Hm", 49, 54), ("Hm", 6, 5), ("", 4, 5)])
@@ -271,3 +272,58 @@ def test_reasoning_that_a_gateway_left_out_of_the_output_is_counted(server, stre
     usage = {"total_tokens": 33, "completion_tokens_details": {"reasoning_tokens": reasoning}}
     reply = server.chat(Say("Hi", input=28, output=5, usage=usage, thinking=shown), stream=stream).ask("Go")
     assert reply.usage[0].tokens.output == output
+
+
+def _gemini_config(request):
+    return request.body.get("extra_body", {}).get("google", {}).get("thinking_config")
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "config", "effort"),
+    [
+        ("gemini-3-flash", {}, {}, None),
+        ("gemini-3-flash", {"reasoning_effort": "high"}, {"thinking_level": "high"}, None),
+        ("gemini-2.5-pro", {"reasoning_effort": "low"}, {"thinking_budget": 1024}, None),
+        ("gemini-2.5-flash", {"reasoning_effort": "off"}, None, "none"),
+        ("gemini-3-flash", {"params": {"reasoning_effort": "minimal"}}, None, "minimal"),
+        ("gemini-2.0-flash", {}, None, None),
+    ],
+)
+def test_gemini_is_asked_for_its_summary_and_never_in_two_ways(model, settings, config, effort):
+    sent = Mock().ask(f"gemini/{model}", api_key="k" * 20, **settings)
+    assert _gemini_config(sent) == (None if config is None else {"include_thoughts": True, **config})
+    assert sent.body.get("reasoning_effort") == effort
+
+
+def _gemini(server, monkeypatch, *replies, **settings):
+    monkeypatch.setitem(PRESETS, "gemini", replace(PRESETS["gemini"], url=server.url))
+    server.queue(*replies)
+    return Chat("gemini/gemini-3-pro", api_key="k" * 20, **settings)
+
+
+def test_gemini_takes_the_next_way_of_asking_that_it_accepts(server, monkeypatch):
+    refusals = [
+        error(400, "Budget 0 is invalid. This model only works in thinking mode."),
+        error(400, "Thinking level MINIMAL is not supported for this model. Please retry with other thinking level."),
+    ]
+    chat = _gemini(server, monkeypatch, *refusals, reasoning_effort="off")
+    chat.ask("Go")
+    assert [request.body["reasoning_effort"] for request in server.requests] == ["none", "minimal", "low"]
+    server.queue(error(400, "Thinking level is not supported for this model."))
+    chat.reasoning_effort = "high"
+    chat.ask("Again")
+    assert (_gemini_config(server.last), server.last.body["reasoning_effort"]) == (None, "high")
+
+
+def test_geminis_summary_is_reasoning_and_does_not_go_back(server, monkeypatch, stream):
+    flag = {"extra_content": {"google": {"thought": True}}}
+    deltas = [{"content": "<thought>Plan", **flag}, {"content": " it.", **flag}, {"content": "</thought>Yes."}]
+    reply = Raw(sse(*({"choices": [{"delta": delta}]} for delta in deltas), "[DONE]"))
+    if not stream:
+        reply = whole({"choices": [{"message": {"content": "<thought>Plan it.</thought>Yes.", **flag}}]})
+    events = []
+    chat = _gemini(server, monkeypatch, reply, "<thought> is a tag.", stream=stream, on_event=events.append)
+    assert (chat.ask("Go").text, chat.messages[-1].reasoning) == ("Yes.", "Plan it.")
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Yes."
+    assert chat.ask("Again").text == "<thought> is a tag."
+    assert server.last.body["messages"][1] == {"role": "assistant", "content": "Yes."}

@@ -186,6 +186,10 @@ class Request:
     @property
     def fault(self):
         """What a provider would refuse: each call needs one result, in order, before anything else is said."""
+        for message in self.body["messages"] if self.api == "messages" else ():
+            for block in message["content"]:
+                if block.get("is_error") and not isinstance(block["content"], str):
+                    return "all content must be type `text` if `is_error` is true"
         waiting = []
         for kind, id_, _ in self.turns:
             if kind == "call" and (not id_ or id_ in waiting):

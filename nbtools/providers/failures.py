@@ -140,6 +140,8 @@ def _words(body: Any) -> str:
         match body:
             case {"metadata": {"raw": str(raw)}}:  # a gateway's summary, then what its provider said
                 return f"{inner}: {raw}"
+            case {"param": str(raw)} if " " in raw:  # the same, in place of a parameter's name
+                return f"{inner}: {raw}"
         # Some gateways put a bare code in `error`, and the sentence in `message`.
         body = body["message"] if isinstance(inner, str) and body.get("message") else inner
     return as_text(body).strip()

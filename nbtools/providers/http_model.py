@@ -12,7 +12,7 @@ from ..usage.prices import Tariff
 from .base import Model, Progress, Request, Setup
 from .endpoint import Endpoint
 from .failures import RejectedCall
-from .formats import FORMATS
+from .formats import format_of
 from .formats.writer import Writer, Written
 from .learning import lessons, memory_of
 from .rules import Rules
@@ -55,8 +55,8 @@ class HttpModel(Model):
         writer = self._writer(request.setup, self._memory.rules)
         written = writer.write(request)
         endpoint = writer.endpoint
-        reader = FORMATS[endpoint.api].reader(progress)
-        number = request.replies_left_out + sum(message.role == "assistant" for message in request.messages)
+        reader = format_of(endpoint.api).reader(progress)
+        number = request.replies_left_out + written.history.replies
         try:
             message = self._transport.fetch(
                 self._client, endpoint, endpoint.headers, written.body, request.setup.timeout, reader, number
@@ -68,8 +68,10 @@ class HttpModel(Model):
             error.message = self._fit_to_show(error.message)
             error.args = (error.message,)
             raise
-        if reader.fingerprint == "fp_ollama" and (counted := reader.tokens().input):
-            self._memory.truncation.check(request, counted)
+        used = reader.tokens()
+        progress.tokens = lambda: used  # They are final now, and are read more than once.
+        if reader.fingerprint == "fp_ollama" and used.input:
+            self._memory.truncation.check(request, used.input)
         return writer.accept(message, written)
 
     def _writer(self, setup: Setup, rules: Rules) -> Writer:
@@ -77,7 +79,7 @@ class HttpModel(Model):
         if not (writer and writer.setup is setup and writer.rules is rules):
             moves = setup.tools and rules.tools_need_responses and rules.has_responses
             endpoint = self.endpoint.responses if moves else self.endpoint
-            writer = self._last_writer = FORMATS[endpoint.api].writer(endpoint, rules, setup)
+            writer = self._last_writer = format_of(endpoint.api).writer(endpoint, rules, setup)
         return writer
 
     def _learn(self, error: ProviderError, sent: Written) -> bool:

@@ -16,7 +16,9 @@ LEAST_ROOM = 1000  # tokens; with less room than this for a reply, the conversat
 
 _NUMBER = r"(?<![\w.-])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)"
 _LIMIT_NAMED = r"max.?(completion.|output.?|new.)?tokens|output tokens|in the (completion|output)"
-_TOO_HIGH = r"too (large|high|big)|exceed|greater than \D*\d|range|at most|less than or|<=|maximum|afford|\[\d"
+_TOO_HIGH = (
+    r"too (large|high|big)|exceed|greater than \D*\d|range|at most|limited to|less than or|<=|maximum|afford|\[\d"
+)
 _TOKEN_RATE = r"request too large.*limit:? (\d+), requested:? \d"
 
 

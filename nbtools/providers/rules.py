@@ -39,6 +39,7 @@ class Rules:
     # Thinking.
     hides_thinking: bool = False  # it thinks unasked, and shows a summary only on request
     has_thinking_switch: bool = False  # in Chat Completions, `thinking` turns it off
+    thinking_config: str = ""  # it takes Gemini's object of this name, with the effort in this field
     refused_thinking: frozenset[str] = frozenset()  # by the names in `Writer.thinking_options`
     binds_thinking: bool = False  # earlier thinking is valid only while all that came before it is unchanged
     takes_thinking_back: bool = True
@@ -74,6 +75,8 @@ KNOWN: list[tuple[str, dict[str, Any]]] = [
         {"forces": False},
     ),
     (r"^gemini/", {"needs_signatures": True}),
+    (r"^gemini/(models/)?gemini-2\.5(?!.*(image|tts))", {"thinking_config": "thinking_budget"}),
+    (r"^gemini/(models/)?gemini-([3-9]|\w+-latest)(?!.*(image|tts))", {"thinking_config": "thinking_level"}),
     (r"^deepseek/", {"needs_reasoning_content": True, "has_thinking_switch": True}),
     (r"^deepseek/(?!deepseek-chat)", {"forces_while_thinking": False}),
     (r"^mistral/", {"takes_stream_options": False, "user_after_tool": False}),
@@ -118,7 +121,8 @@ LESSONS: list[tuple[str, dict[str, Any]]] = [
 THINKING_REFUSED = (
     r"^(?!.*(temperature|top_[pk])).*(reasoning.?(effort|summar)|thinking\.(type|adaptive|enabled|display)"
     r"|adaptive thinking|between_tools|output_config|effort parameter|not support (thinking|reasoning)"
-    r"|(parameter|argument|supplied|field|property)\W+(thinking|reasoning)\b|: thinking: )"
+    r"|(parameter|argument|supplied|field|property)\W+(thinking|reasoning)\b|: thinking: "
+    r"|thinking.?(config|level|budget)|include.?thoughts|only works in thinking mode|thinking is not enabled)"
 )
 
 

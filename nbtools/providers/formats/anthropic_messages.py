@@ -89,7 +89,8 @@ class MessagesWriter(Writer):
                 "type": "tool_result",
                 "tool_use_id": call.id,
                 "content": _content(result.text, result.images) if result.images else result.text,
-                **({"is_error": True} if result.is_error else {}),
+                # A result with this flag may hold only text. Without it, the text still says what went wrong.
+                **({"is_error": True} if result.is_error and not result.images else {}),
             }
             for call, result in zip(message.calls, message.results, strict=True)
         ]

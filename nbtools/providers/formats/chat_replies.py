@@ -11,6 +11,7 @@ from ..base import Progress
 from ..failures import broken, failure
 from .chat_requests import assistant_item, call_item
 from .reader import Draft, Reader
+from .think_tags import ThinkTags
 from .values import join, number, string
 
 _KEPT = re.compile("reasoning|thinking|thought|signature|extra_content|provider_specific")
@@ -28,6 +29,7 @@ class ChatReader(Reader):
         self._pieces: dict[str, list[str]] = {}  # of the fields in _STREAMED
         self._details: list[Json] = []  # OpenRouter's reasoning blocks, with their words in pieces
         self._thinking: Json = {}  # Mistral's latest thinking part
+        self._has_summary = False  # Gemini's, which is for people alone
 
     def event(self, event: Json) -> None:
         if event.get("usage") or "x_groq" in event or "cost" in event or "error" in event:
@@ -83,6 +85,13 @@ class ChatReader(Reader):
 
     def _delta(self, delta: Json) -> None:
         reasoning = ""
+        match delta:
+            case {"extra_content": {"google": {"thought": True, **rest}} as extra}:
+                # Gemini's summary comes in its text. Sent back, the flag would mark the whole reply as thinking.
+                delta = delta | {"extra_content": extra | {"google": rest} if rest else None}
+                if not self.tags.seen and not string(delta.get("content")).startswith("<think>"):
+                    self.tags = ThinkTags("thought")
+                    self._has_summary = True
         for name, value in delta.items():
             if value is None:
                 continue
@@ -166,7 +175,7 @@ class ChatReader(Reader):
         self.add_arguments(call, function.get("arguments"))
 
     def native(self, calls: Sequence[Proposal]) -> Any:
-        content: str | list[Json] = self.text
+        content: str | list[Json] = self.tags.split(self.text)[1] if self._has_summary else self.text
         if self._thinking:
             thought = {**self._thinking, "thinking": [{"type": "text", "text": join(self.reasoning)}]}
             content = [thought, *([{"type": "text", "text": content}] if content else [])]

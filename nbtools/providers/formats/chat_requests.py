@@ -15,6 +15,7 @@ IMAGES_FOLLOW = "The images in the tool results above, in order:"
 FILES_FOLLOW = "The files in the tool results above, in order:"
 # Gemini's documented stand-in for the signature on a call that it did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_GEMINI_BUDGETS = {"low": 1024, "medium": 8192, "high": 24_576}  # what it makes of `reasoning_effort` itself
 
 
 class ChatWriter(Writer):
@@ -29,13 +30,22 @@ class ChatWriter(Writer):
         }
 
     def thinking_options(self, effort: Effort | None) -> dict[str, Json]:
-        if effort is None:
-            return (
-                {"none": {"reasoning_effort": "none"}} if self.setup.tools and self.rules.tools_need_no_effort else {}
-            )
+        if effort is None and self.setup.tools and self.rules.tools_need_no_effort:
+            return {"none": {"reasoning_effort": "none"}}
         if effort == "off" and self.rules.has_thinking_switch:
             return {"disabled": {"thinking": {"type": "disabled"}}}
-        return {level: {"reasoning_effort": level} for level in EFFORTS[effort]}
+        levels = EFFORTS[effort] if effort else ()
+        return self._summary_option(effort) | {level: {"reasoning_effort": level} for level in levels}
+
+    def _summary_option(self, effort: Effort | None) -> dict[str, Json]:
+        """Gemini shows its thinking only through a field of its own, which it refuses beside `reasoning_effort`."""
+        field = self.rules.thinking_config
+        if not field or effort == "off" or self.setup.params.keys() & {"reasoning_effort", "extra_body"}:
+            return {}
+        config: Json = {"include_thoughts": True}
+        if effort:
+            config[field] = _GEMINI_BUDGETS[effort] if field == "thinking_budget" else effort
+        return {f"summary at {effort}": {"extra_body": {"google": {"thinking_config": config}}}}
 
     def limit(self, fields: Json) -> Limit:
         name = next((name for name in LIMIT_FIELDS if fields.get(name) is not None), self.rules.limit_field)

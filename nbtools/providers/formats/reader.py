@@ -4,7 +4,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..._util.text import Json, digest, dumps, shorten
@@ -14,7 +14,7 @@ from ...messages import Message, Proposal
 from ...usage.rows import Tokens
 from ..base import Progress
 from ..failures import broken, failure
-from .think_tags import ThinkTags, split_thinking
+from .think_tags import ThinkTags
 from .values import check_plain, escape_controls, header_cost, join, reported_cost
 
 MAX_REPLY = 16_000_000  # characters of text, reasoning and arguments in one reply
@@ -61,7 +61,7 @@ class Reader(ABC):
         self.complete = False  # the provider has said that the reply is over
         self._listener = progress.listener
         self._shown = progress.text  # the text without any <think> part
-        self._tags = ThinkTags()
+        self.tags = ThinkTags()
         self._answering = False  # the text is past the place where such a part could be
         self.whole_text: str | None = None  # for a format whose closing event is more reliable than its deltas
 
@@ -87,15 +87,18 @@ class Reader(ABC):
 
     def tokens(self) -> Tokens:
         """What is used so far. A part that the provider does not name, of a whole that it counts, is 0."""
-        cost = reported_cost(self.usage)
-        used = replace(self.counts(), reported_cost=header_cost(self.headers) if cost is None else cost)
-        # More reasoning than output was not counted in it. But a gateway that recounts visible reasoning may overshoot.
-        margin = 1.5 if self.reasoning else 1
-        if used.output is not None and used.reasoning and used.reasoning > used.output * margin:
-            used = replace(used, output=used.output + used.reasoning)
-        if used.input is not None:
-            used = replace(used, cache_read=used.cache_read or 0, cache_write=used.cache_write or 0)
-        return used if used.output is None else replace(used, reasoning=used.reasoning or 0)
+        counts, cost = self.counts(), reported_cost(self.usage)
+        output, reasoning = counts.output, counts.reasoning
+        if output is not None:
+            reasoning = reasoning or 0
+            # Reasoning above the output was not counted in it, though a recount of visible text may overshoot.
+            if reasoning > output * (1.5 if self.reasoning else 1):
+                output += reasoning
+        unnamed = None if counts.input is None else 0
+        read, written = (unnamed if part is None else part for part in (counts.cache_read, counts.cache_write))
+        return Tokens(
+            counts.input, read, written, output, reasoning, header_cost(self.headers) if cost is None else cost
+        )
 
     def check(self, event: Json) -> None:
         if event.get("error") or event.get("type") == "error":
@@ -106,14 +109,14 @@ class Reader(ABC):
         """The text as it came, with any tags."""
         if self.whole_text is not None:
             return self.whole_text
-        return join([*self._tags.seen, *self._shown[1:]])  # the first piece shown came out of those seen
+        return join([*self.tags.seen, *self._shown[1:]])  # the first piece shown came out of those seen
 
     def add_text(self, text: str | None) -> None:
         if not text:
             return
         self._measure(text)
         if not self._answering:
-            reasoning, text = self._tags.feed(text)
+            reasoning, text = self.tags.feed(text)
             if reasoning and self._listener:
                 self._listener(ReasoningDelta(reasoning))
             if not text:
@@ -190,7 +193,7 @@ class Reader(ABC):
         return self._reply((Proposal(_new_id(number, 0), name, "{}", problem),), "", native=None)
 
     def _reply(self, calls: tuple[Proposal, ...], finish: str, native: Any) -> Message:
-        tagged, text = split_thinking(self.text)
+        tagged, text = self.tags.split(self.text)
         return Message(
             "assistant",
             text,

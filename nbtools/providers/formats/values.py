@@ -35,15 +35,17 @@ def string(value: object) -> str:
 
 
 def number(usage: Json, *paths: str) -> int | None:
-    """The largest count under any of these dotted names; gateways often fill one and leave the rest 0."""
-    found = []
+    """The largest count under any of these names, "a" or "a.b". Gateways often fill one and leave the rest 0."""
+    largest = None
     for path in paths:
-        value: Any = usage
-        for name in path.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        if type(value) in (int, float) and 0 <= value < 2**53:
-            found.append(int(value))
-    return max(found, default=None)
+        name, _, inner = path.partition(".")
+        if (value := usage.get(name)) is None:
+            continue
+        if inner:
+            value = value.get(inner) if isinstance(value, dict) else None
+        if value.__class__ in (int, float) and (largest or 0) <= value < 2**53:
+            largest = int(value)
+    return largest
 
 
 def reported_cost(usage: Json) -> float | None:
@@ -53,6 +55,8 @@ def reported_cost(usage: Json) -> float | None:
         cost = cost.get("usd", cost.get("total_cost"))
     if (ticks := number(usage, "cost_in_usd_ticks")) is not None:
         cost = ticks / 1e10
+    if cost is None:
+        return None
     details = usage.get("cost_details")
     # With the user's own provider key, a gateway's `cost` is only its fee.
     upstream = details.get("upstream_inference_cost") if usage.get("is_byok") and isinstance(details, dict) else None

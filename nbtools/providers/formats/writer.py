@@ -14,6 +14,7 @@ from ..endpoint import Endpoint
 from ..rules import Rules
 from .choices import fitted_choice
 from .definitions import Definitions
+from .history import History
 from .limits import Limit
 
 # What stands between two messages that may not follow each other.
@@ -30,7 +31,7 @@ class Written:
     body: bytes
     rules: Rules
     request: Request
-    history: list[bytes]
+    history: History
     thinking_option: str
     own_limit: int | None  # the limit on the reply, if it is ours and not the user's
 
@@ -60,6 +61,8 @@ class Writer(ABC):
         self._style = (
             f"{endpoint.origin} {rules.needs_reasoning_content, rules.needs_signatures, rules.user_after_tool}"
         )
+        bound_to = [self.definitions.sent, setup.system, setup.params.get("tools"), setup.params.get("system")]
+        self._empty = self._latest = History((hashlib.sha256(encode(bound_to)), 0))
 
     @abstractmethod
     def head(self) -> Json:
@@ -99,46 +102,49 @@ class Writer(ABC):
                 messages = [*messages, Message("user", instruction)]
         history = self._history(messages)
         closing = b"," + encode(tail)[1:] if tail else b"}"
-        body = b'%s,"%s":[%s]%s' % (self._head, self.history_field, b",".join(self.framed(history)), closing)
+        body = b'%s,"%s":[%s]%s' % (self._head, self.history_field, b",".join(self.framed(history.parts)), closing)
         return Written(body, self.rules, request, history, self._thinking_option, own_limit)
 
     def accept(self, reply: Message, written: Written) -> Message:
         """The reply with real names in its calls, and with an `origin` that says who may see its thinking again."""
         origin = self.endpoint.origin
         if reply.native and self.without_thinking(reply.native) != reply.native:
-            prefix = self._prefix_hash()
-            prefix.update(b"".join(written.history))
-            origin = self._bound_origin(prefix)
+            origin = self._bound_origin(written.history)
         return replace(reply, calls=self.definitions.restore(reply.calls), origin=origin)
 
-    def _history(self, messages: Sequence[Message]) -> list[bytes]:
-        """Each message's items, as JSON without the brackets of a list.
-
-        Claude refuses thinking unless the tools, the system prompt and the messages before it are as they were when
-        it was written. A reply's origin holds a hash of all that, so stale thinking is left out whatever changed.
-        """
-        history: list[bytes] = []
-        prefix = self._prefix_hash() if self.rules.binds_thinking else None
-        previous = None
-        for position, message in enumerate(messages):
-            if message.finish_reason == "pause" and not self._is_resumed(messages, position):
-                message = replace(message, native=None, finish_reason="stop")  # it may end in half of a search
-            thinking = self.rules.takes_thinking_back
-            if not (part := self._encoded(message, position, thinking)):
-                continue
-            if previous and (filler := self._between(previous, message.role)):
-                history.append(self._encoded(filler, 0, thinking=False))
-                if prefix:
-                    prefix.update(history[-1])
-            if prefix:
-                if message.native and message.origin != self._bound_origin(prefix):
-                    part = self._encoded(message, position, thinking=False)
-                prefix.update(part)
-            history.append(part)
-            previous = message
-        if previous and (filler := self._between(previous, "assistant")):
-            history.append(self._encoded(filler, 0, thinking=False))
+    def _history(self, messages: Sequence[Message]) -> History:
+        latest = self._latest  # The rows of a `map` share a writer, and each replaces this.
+        history = (latest if latest.leads_to(messages) else self._empty).copy()
+        for position in range(len(history.messages), len(messages)):
+            self._add(history, messages, position)
+        self._fill(history, "assistant")
+        if history.last_sent and history.last_sent.role != "assistant":  # How a reply goes depends on what follows it.
+            self._latest = history
         return history
+
+    def _add(self, history: History, messages: Sequence[Message], position: int) -> None:
+        """Claude refuses thinking unless the tools, the system prompt and the messages before it are as they were.
+
+        A reply's origin holds a hash of all that, so stale thinking is left out whatever changed.
+        """
+        message = messages[position]
+        history.messages.append(message)
+        if message.role == "assistant":
+            history.replies += 1
+        if message.finish_reason == "pause" and not self._is_resumed(messages, position):
+            message = replace(message, native=None, finish_reason="stop")  # it may end in half of a search
+        if not (part := self._encoded(message, position, self.rules.takes_thinking_back)):
+            return
+        self._fill(history, message.role)
+        if self.rules.binds_thinking and message.native and message.origin != self._bound_origin(history):
+            part = self._encoded(message, position, thinking=False)
+        history.parts.append(part)
+        history.last_sent = message
+
+    def _fill(self, history: History, role: str) -> None:
+        """Add what must come before a message in this role, if anything must."""
+        if history.last_sent and (filler := self._between(history.last_sent, role)):
+            history.parts.append(self._encoded(filler, 0, thinking=False))
 
     def _between(self, previous: Message, role: str) -> Message | None:
         if previous.role == "assistant":
@@ -177,14 +183,8 @@ class Writer(ABC):
             return replace(message, native=self.without_thinking(message.native))
         return message
 
-    def _prefix_hash(self) -> "hashlib._Hash":
-        params = self.setup.params
-        return hashlib.sha256(
-            encode([self.definitions.sent, self.setup.system, params.get("tools"), params.get("system")])
-        )
-
-    def _bound_origin(self, prefix: "hashlib._Hash") -> str:
-        return f"{self.endpoint.origin}/{prefix.hexdigest()[:16]}"
+    def _bound_origin(self, history: History) -> str:
+        return f"{self.endpoint.origin}/{history.digest()}"
 
 
 def _combined(name: str, ours: Any, theirs: Any) -> Any:
