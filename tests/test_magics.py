@@ -1,6 +1,7 @@
 """The magics, in IPython."""
 
 import asyncio
+import traceback
 
 import pytest
 from hypothesis import given
@@ -8,9 +9,14 @@ from hypothesis import strategies as st
 from IPython.core.completer import provisionalcompleter
 from IPython.core.error import UsageError
 from IPython.lib.pretty import pretty
+from PIL import Image
+from support import Mock
 from wire import KEY, calls, error
 
-from nbtools import LimitReached, ProviderError, SettingError, StorageError
+from nbtools import Approve, LimitReached, ProviderError, SettingError, StorageError
+from nbtools.notebook.magics import model_choice
+from nbtools.notebook.magics.commands import MAGICS
+from nbtools.ui.terminal import Terminal
 
 
 @pytest.fixture
@@ -160,6 +166,15 @@ def test_names_in_braces_are_replaced(run, server):
     [
         ("%ask {{missing}}", "no variable named missing"),
         ("%ask {{df.head()}}", "Only a variable's name"),
+        ("%ask {{key + 1}}", "Only a variable's name"),
+        ("%ask {{key:>10}}", "Only a variable's name"),
+        ("%%ask --output Nope\nHi", "takes a type"),
+        ("%%ask --model\nHi", "--model NAME"),
+        ("%%tool\ndef f()\n    pass", "in line 2: def f()"),
+        ("%tools export tools.txt", "such as my_tools.py"),
+        ("%tools export tools.py", "no tool to export"),
+        ("%usage --since soon", "7d"),
+        ("%calls all", "Write it as %calls."),
         ("%ask", "empty"),
         ("%ask --new Hi", "use %%ask"),
         ("%%ask What is it?\nMore", "next line"),
@@ -274,6 +289,10 @@ def test_running_the_latest_cell_again_replaces_all_its_runs_and_no_others(run, 
         ("stream=false", "stream", False),
         ("params={'a': {'b': 1}}", "params", {"a": {"b": 1}}),
         ("replay=my run.jsonl ", "replay", "my run.jsonl"),
+        ("replay=run.jsonl # a note", "replay", "run.jsonl"),
+        ("stream=false  # a note", "stream", False),
+        ("params={'a': ' # b'}  # a note", "params", {"a": " # b"}),
+        ("system=Use # in C#.  # a note", "system", "Use # in C#."),
     ],
 )
 def test_set_takes_a_literal_or_plain_text(run, typed, name, value):
@@ -303,6 +322,9 @@ def test_another_model_keeps_the_conversation_and_another_endpoint_drops_the_key
         ("%model anth", "anthropic/"),
         ("%chat set max_c", "max_cost="),
         ("%usage --by ", "tool"),
+        ("%model lo", "local"),
+        ("%chat resume --o", "--output"),
+        ("%tools mcp server --pre", "--prefix"),
     ],
 )
 def test_tab_completes(shell, typed, offered):
@@ -401,3 +423,178 @@ def test_the_name_of_a_file_that_is_no_image_is_not_sent_in_its_place(run, tmp_p
     (tmp_path / "expenses.csv").write_text("a,b")
     with pytest.raises(SettingError, match="Attach its text or table"):
         run("%chat").ask("Clean this", "expenses.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"\frac{{x}^{2}}{3} and \frac{{a+b}}{2}, e^{{n}}",
+        "<div style={{color: 'red', margin: 0}} a={{ b: { c: 1 } }} d={{...rest}} e={{top: 0}} />",
+        '{{"a": 1}} {{}} {{ 1 }} {{#each rows}}',
+    ],
+)
+def test_pasted_latex_and_jsx_go_as_typed(run, server, text):
+    run("top = 1")
+    run(f"%%ask\n{text}")
+    assert server.last.prompts == [text]
+
+
+def test_braces_take_any_table_or_a_path_and_hide_keys(run, server, tmp_path):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
+    run("import pathlib, pyarrow\ntable = pyarrow.table({'k': [key]})\npicture, name = pathlib.Path('a.png'), 'a.png'")
+    run("%ask {{table}} {{picture}} {{name}}")
+    (message, _) = run("%chat").messages
+    assert (
+        "[hidden]" in message.text and message.text.endswith("[picture, attached] a.png") and len(message.images) == 1
+    )
+
+
+def test_a_comment_may_stand_above_a_cell_magic_or_after_its_options(run, server):
+    run("# The tool.\n\n%%tool --approve auto f(sep: str = ' # ')  # Harmless.\nsep")
+    run("# It's a question.\r\n%%ask --out reply # Keep it.\r\n# Title\r\nWhy?")
+    assert server.last.prompts == ["# Title\nWhy?"] and run("f(), reply.text") == (" # ", "Done.")
+
+
+def test_an_error_in_a_tool_cell_shows_the_users_line_and_none_of_ours(run, capsys):
+    with pytest.raises(ZeroDivisionError) as caught:
+        run("# Note.\n%%tool\ndef f(): 1\n1 / 0")
+    assert traceback.extract_tb(caught.tb)[-1].lineno == 4 and "magics/" not in capsys.readouterr().out
+
+
+def test_hints_take_the_magics_form_only_within_a_magic(run, server):
+    server.queue(error(500, "Down"), error(500, "Down"))
+    run("%chat set retries=0")
+    with pytest.raises(ProviderError, match="%chat resume"):
+        run("%ask Hi")
+    with pytest.raises(ProviderError, match=r"chat\.resume\(\)"):
+        run("%chat").ask("Hi")
+
+
+def test_output_gives_a_typed_answer_and_a_loaded_run_takes_its_type_on_resume(run, server):
+    run("from dataclasses import dataclass\n@dataclass\nclass City:\n    name: str")
+    server.queue(error(400, "Bad day"), calls(("final_answer", {"name": "Oslo"})))
+    with pytest.raises(ProviderError):
+        run("%%ask --output City\nWhere?")
+    run("%chat save a.json\n%chat load a.json")
+    with pytest.raises(UsageError, match="%chat resume --output TYPE"):
+        run("%chat resume")
+    run("%chat resume --output City")
+    server.queue(calls(("final_answer", {"value": {"a": 1}})))
+    run("%%ask --output dict[str, int] --out reply\nCount")
+    assert run("reply.value") == {"a": 1}
+
+
+def test_model_holds_for_one_prompt_and_its_resume(run, server):
+    server.queue(error(400, "Bad day"))
+    with pytest.raises(ProviderError):
+        run("%%ask --model other\nOne")
+    run("%chat resume\n%ask Two")
+    assert [request.body["model"] for request in server.requests] == ["other", "other", "test-model"]
+    assert server.last.prompts == ["One", "Two"] and all(KEY in str(request.headers) for request in server.requests)
+
+
+@pytest.fixture
+def hosted(shell, monkeypatch):
+    """A mock in place of every host, with the keys that a person will type in `typed`."""
+    mock = shell.user_ns["mock"] = Mock()
+    mock.typed = []
+    monkeypatch.setattr(model_choice, "getpass", lambda prompt: mock.typed.pop(0))
+    monkeypatch.setattr(model_choice, "find_ui", lambda transcript: Terminal(True, transcript))
+    shell.run("chat = %chat\nchat.http_client = mock.client")
+    return mock
+
+
+def test_model_of_another_provider_gets_its_own_key_and_format(shell, hosted):
+    hosted.typed += ["first-key", "second-key"]
+    shell.run("%model openai/gpt-6-luna --api chat")
+    for _ in range(2):
+        shell.run("%%ask --model anthropic/claude-sonnet-5-6\nHi")
+    assert hosted.sent[-1].api == "messages" and hosted.sent[-1].headers["x-api-key"] == "second-key"
+    assert "first-key" not in str(hosted.sent[-1].headers) and shell.run("chat.api_key") == "first-key"
+
+
+@pytest.mark.parametrize("next_try", ["%chat resume", "%ask Hi", "%model groq/m\n%ask Hi"])
+def test_a_refused_key_is_asked_for_again_and_a_good_one_is_not(shell, hosted, next_try):
+    hosted.typed += ["mistyped", "right"]
+
+    def refuse(response):
+        response.status_code = 401 if "mistyped" in response.request.headers["authorization"] else 200
+
+    hosted.client.event_hooks["response"] = [refuse]
+    with pytest.raises(ProviderError):
+        shell.run("%model groq/m\n%ask Hi")
+    shell.run(next_try)
+    shell.run("%model groq/m\n%ask More")
+    assert [sent.headers["authorization"] for sent in hosted.sent] == ["Bearer mistyped", *["Bearer right"] * 2]
+
+
+def test_a_corrected_key_variable_is_read_again(run, server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "wrong")
+    server.queue(error(401, "Invalid key"))
+    with pytest.raises(ProviderError):
+        run("%model --key-env MY_KEY\n%ask Hi")
+    monkeypatch.setenv("MY_KEY", "right")
+    run("%chat resume")
+    assert server.last.headers["authorization"] == "Bearer right"
+
+
+def test_again_lets_a_replayed_once_call_run_again(run, server):
+    run("paid = []\n%chat set replay=run.jsonl")
+    run("%%tool --once pay()\npaid.append(1)")
+    run("%chat").approver = lambda call: Approve(again=True)
+    server.queue(calls(("pay", {})))
+    for options, times in [("", 1), ("", 1), ("--again", 2)]:
+        run(f"%%ask {options}\nPay", cell_id="a")
+        assert len(run("paid")) == times
+
+
+def test_bare_chat_shows_what_will_be_sent_as_text_and_compact_changes_it(shell, run, server):
+    run("%chat set system=<b>Be brief</b>\n%ask <script>{{key}}\n%ask Second")
+
+    def shown():
+        return shell.display_formatter.formatters["text/html"](run("%chat"))
+
+    assert "follows 2 runs, about" in shown() and "&lt;script&gt;[hidden]" in shown() and "<b>Be" not in shown()
+    server.queue("A summary.")
+    run("%chat compact")
+    assert "as shortened" in shown() and "A summary." in shown() and "script" not in shown()
+
+
+def test_usage_is_grouped_and_limited(run):
+    run("%ask One", cell_id="a")
+    run("%ask Two", cell_id="b")
+    assert len(run("%usage --by cell --since 7d --all")) == 2 and len(run("%usage --by=day --since '2 days'")) == 1
+    assert run("%usage --since 2999-01-01").empty and run("%usage --plot --since 1h").axes
+
+
+def test_any_line_is_read_or_gets_a_usage_error():
+    pieces = [
+        "--",
+        "--out",
+        "--new",
+        "--by",
+        "add",
+        "mcp",
+        "set",
+        " ",
+        "=",
+        ",",
+        "|",
+        "'",
+        '"',
+        "[",
+        "]",
+        "#",
+        "x",
+        "é",
+    ]
+
+    @given(st.sampled_from(MAGICS), st.lists(st.sampled_from(pieces)).map("".join))
+    def check(magic, line):
+        try:
+            form, arguments, options = magic.read(line)
+        except UsageError:
+            return
+        assert all(argument in line for argument in arguments) and len(options) <= len(form.options)
+
+    check()

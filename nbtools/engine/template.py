@@ -53,7 +53,7 @@ class Template:
 
 def _uses_a_variable(text: str, variables: Container[str]) -> bool:
     """Whether it reads like `df.head()`, or like `total + 1` or `total:.2f` where `total` is a variable."""
-    if formatted := re.fullmatch(r"(\w+)(![rsa]|:[<>^+,_\d]*(\.\d+[fge%]?|[,_]d?|\d[ds]))", text):
+    if formatted := re.fullmatch(r"(\w+)(![rsa]|:[<>^+,_\d]*(\.\d+[fge%]?|[,_]d?|\d[ds]|[<>^]\d+))", text):
         return formatted[1] in variables
     try:
         expression = ast.parse(text, mode="eval").body if len(text) <= _LONGEST_CODE else None

@@ -114,11 +114,8 @@ class Finder:
                 imports = [b.node for b in bindings if isinstance(b.node, ast.Import)] if _is_dotted(node) else [node]
                 return Piece("\n".join(sorted({_import_of(one, name) for one in imports})), is_import=True)
             is_code = self.is_own(value) or typing.get_origin(value) is not None
-            is_constant = bindings[0].in_tool_cell and isinstance(node, ast.Assign | ast.AnnAssign)
-            is_assignment = isinstance(node, ast.Assign | ast.AnnAssign)
-            if (is_code and (is_assignment or isinstance(node, _DEFINITIONS))) or (
-                is_constant and not SECRET_PARAMETER.search(name)
-            ):
+            is_tools_own = bindings[0].in_tool_cell and not SECRET_PARAMETER.search(name)
+            if (is_code or is_tools_own) and _binds_whole(node, name):
                 return Piece(_text_of(node, bindings[0].source))
         return importable(value, name)
 
@@ -131,10 +128,7 @@ class Finder:
         source = "".join(linecache.getlines(code.co_filename))
         with suppress(SyntaxError):
             for node in _statements(ast.parse(source).body):
-                if isinstance(node, _DEFINITIONS) and (node.name, _first_line(node)) == (
-                    code.co_name,
-                    code.co_firstlineno,
-                ):
+                if getattr(node, "name", None) == code.co_name and _first_line(node) == code.co_firstlineno:
                     return Piece(_text_of(node, source))
         return None
 
@@ -168,6 +162,14 @@ def _bound_by(node: ast.stmt) -> list[str]:
     targets = getattr(node, "targets", None) or filter(None, [getattr(node, "target", None)])
     names = (name for target in targets for name in ast.walk(target) if isinstance(name, ast.Name))
     return [name.id for name in names]  # `table[key] = ...` counts, as the first assignment no longer tells it all
+
+
+def _binds_whole(node: ast.stmt, name: str) -> bool:
+    """A definition, or a plain `name = ...` that does not build on an earlier value."""
+    if not isinstance(node, ast.Assign | ast.AnnAssign):
+        return isinstance(node, _DEFINITIONS)
+    uses = [type(one.ctx) for one in ast.walk(node) if isinstance(one, ast.Name) and one.id == name]
+    return uses == [ast.Store]
 
 
 def _imported_name(alias: ast.alias) -> str:
@@ -204,14 +206,17 @@ def _faithful(text: str, node: ast.stmt) -> str:
 def _cell_as_function(header: str, body: str) -> str:
     """The function that `%%tool name(parameters)` made of a cell."""
     body = body.replace("\r\n", "\n")
-    statements = ast.parse(body).body
+    module = ast.parse(body)
+    statements = module.body
     lines = body.rstrip().split("\n")
     if isinstance(last := statements[-1], ast.Expr):
         line = lines[last.lineno - 1].encode()  # Columns count bytes.
         lines[last.lineno - 1] = (line[: last.col_offset] + b"return " + line[last.col_offset :]).decode()
-    strings = [
-        n for statement in statements for n in ast.walk(statement) if isinstance(n, ast.Constant | ast.JoinedStr)
-    ]
+    strings = [node for node in ast.walk(module) if isinstance(node, ast.Constant | ast.JoinedStr)]
+    first = statements[0]
+    if isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant) and isinstance(first.value.value, str):
+        strings.remove(first.value)  # A docstring is the one string that means the same when it is indented.
+        first.value.value = re.sub(r"\n(?!\n)", "\n    ", first.value.value)
     inside_strings = {line for n in strings for line in range(n.lineno + 1, (n.end_lineno or 0) + 1)}
     indented = [line if number in inside_strings or not line else f"    {line}" for number, line in enumerate(lines, 1)]
     node = tool_cells.as_function(header, statements, 1)

@@ -67,7 +67,8 @@ class _Module:
         changed = {name: getattr(held, name) for name in _OPTIONS if getattr(held, name) != defaults[name]}
         options = [f"{name}={self._expression(value, name)}" for name, value in changed.items()]
         name = function if held.name == function else self._free_name(held.name)
-        self._blocks.append(f"{name} = nbtools.tool({', '.join([function, *options])})")
+        if options or not is_decorated or name != function:
+            self._blocks.append(f"{name} = nbtools.tool({', '.join([function, *options])})")
         self.tools[name] = held.name
 
     def _free_name(self, wanted: str) -> str:
@@ -86,10 +87,10 @@ class _Module:
         piece = finder.function(function) if is_plain and finder.is_own(function) else importable(function, name)
         if piece is None:
             raise _LeftOut(f"{subject} not a named function of the notebook or of a module")
-        if piece is not None and not piece.is_import and hasattr(function, "__wrapped__") and piece.text[0] != "@":
+        if not piece.is_import and hasattr(function, "__wrapped__") and piece.text[0] != "@":
             raise _LeftOut(f"{subject} wrapped by other means than a decorator")
         self._add(name, piece)
-        return name  # type: ignore[no-any-return]
+        return name
 
     def _add(self, name: str, piece: Piece | None) -> None:
         """What a piece reads at once goes before it. What it reads when called may follow, so circles do no harm."""

@@ -30,6 +30,7 @@ class Follower:
         self.left_over: dict[str, int] = {}  # during a Run All, the id of each variable's value from before it
         self._running: tuple[Any, Any] = (None, None)  # IPython's info on that cell, and the id of its request
         self._cell_of: WeakKeyDictionary[Run, Cell] = WeakKeyDictionary()
+        self._conversation = self.chat.conversation  # the one that those runs are of
         self._erased: list[Run] = []  # the finished runs that the running cell showed until now
 
     def watch(self) -> None:
@@ -98,6 +99,9 @@ class Follower:
     def _adopt(self, running: Cell) -> None:
         """Put down each new run to its cell. One from a file or a callback goes to the running cell."""
         conversation = self.chat.conversation
+        if conversation is not self._conversation:  # One was loaded, whose runs have numbers of their own.
+            self._conversation, self._erased = conversation, []
+            self._cell_of.clear()
         for run in [*conversation.runs, *filter(None, [conversation.latest])]:
             if run not in self._cell_of:
                 cell = self._cell_of[run] = self.page.find(run.origin.cell) or running
