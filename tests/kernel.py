@@ -86,6 +86,11 @@ class Kernel:
     def value(self, expression):
         return literal_eval(self.run(f"print(repr(({expression})))").printed)
 
+    def synchronise(self):
+        """Wait until a run that is under way has taken all that was sent to it."""
+        sent = self.client.kernel_info()
+        self.until(lambda: any(message["parent_header"].get("msg_id") == sent for message in self.messages[-200:]))
+
     def interrupt(self):
         self._manager.interrupt_kernel()
 
@@ -176,6 +181,10 @@ class Kernel:
                 self._count_views(content["data"], 1)
                 bundle.clear()
                 bundle.update(content["data"])
+            case "clear_output":
+                for bundle in cell.outputs:
+                    self._count_views(bundle, -1)
+                cell.outputs.clear()
             case "stream":
                 cell.printed += content["text"]
             case "execute_reply":

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,10 @@ def weather(city: str):
     ran.append(city)
     return f"Sunny in {city}"
 
+def hurry():
+    """For a test in which the page is meant not to answer."""
+    presence.ANSWER_S = presence.DRAW_S = presence.RETRY_S = 0.3
+
 def slow():
     open("started", "w").close()
     time.sleep(600)
@@ -30,6 +35,8 @@ async def later(city: str):
     await asyncio.sleep(0.05)
     return f"Later in {city}"
 
+import nbtools.notebook.views.presence as presence
+presence.ANSWER_S, presence.DRAW_S, presence.RETRY_S = 4, 10, 1.5
 chat = %chat
 chat.reset()
 tools = [weather, tool(slow, approve="auto"), later]
@@ -52,6 +59,7 @@ def kernel(running, server):
     running.run(f"URL, KEY = {server.url!r}, {KEY!r}" + SETUP)
     yield running
     running.settle()
+    running.draws = True
     running.run("os.environ.pop('NBTOOLS_UI', None), os.environ.pop('NBTOOLS_UNATTENDED', None)")
     running.until(lambda: not running.widgets)  # none is left open, however the run ended
     assert KEY not in str([m["content"] for m in running.messages if m["msg_type"] != "execute_input"])
@@ -245,13 +253,16 @@ def test_many_calls_are_shown_ten_at_a_time(kernel, server):
 
 def test_stop_holds_back_an_auto_call_too(kernel, server):
     server.queue(calls(("wait", {}), ("write", {}), PARIS))
-    kernel.run("%%tool wait()\nwhile not os.path.exists('started'): time.sleep(0.01)\ntime.sleep(0.5)")
+    kernel.run("%%tool wait()\nwhile not os.path.exists('started'): time.sleep(0.01)")
+    kernel.run("%tools add wait --parallel")  # The run can then take the click while this waits.
     kernel.run("%%tool --approve auto write()\nran.append('written')")
     cell = kernel.start("chat.ask('Go')")
     kernel.wait_for("Approve", 1)
     kernel.click("Approve")
     kernel.until(lambda: kernel.shows("running"))
-    kernel.click("Stop", 1)
+    kernel.until(lambda: len(kernel.find(description="Stop")) == 1)
+    kernel.click("Stop")
+    kernel.synchronise()
     (kernel.folder / "started").touch()
     assert kernel.finish(cell).status == "error" and kernel.value("ran") == []
 
@@ -329,3 +340,170 @@ def test_prints_are_still_captured_while_an_interrupted_parallel_tool_runs_on(ke
     kernel.finish(cell)
     kernel.run("chat.ask('Again')\nopen('started', 'w').close()\ntime.sleep(0.1)")
     assert server.last.results[-1] == "the answer"
+
+
+def cities(*names):
+    return calls(*[("weather", {"city": name}) for name in names])
+
+
+def test_a_run_with_one_card_opens_few_widgets_and_saves_no_script(kernel, server):
+    server.queue(calls(PARIS))
+    before = len(kernel.messages)
+    cell = kernel.start("%ask Weather?")
+    kernel.until(lambda: any("application/javascript" in str(m["content"]) for m in kernel.messages[before:]))
+    kernel.until(lambda: not any("application/javascript" in output for output in cell.outputs))  # while it waits
+    kernel.click("Approve")
+    kernel.finish(cell)
+    assert sum(message["msg_type"] == "comm_open" for message in kernel.messages[before:]) <= 20
+
+
+def test_a_page_that_draws_no_widgets_is_asked_by_text(kernel, server, ask):
+    kernel.reload()
+    kernel.draws = False
+    kernel.run("hurry()")
+    server.queue(cities("Paris", "Rome"), cities("Oslo"), "The end")
+    cell = kernel.start(ask)
+    for typed in ("e", "city=Bern", "all", "y"):
+        kernel.type(typed)
+    assert "The end" in kernel.finish(cell).html and kernel.value("ran") == ["Bern", "Rome", "Oslo"]
+
+
+def test_running_a_cell_again_at_its_card_carries_on_and_aborts_only_what_was_queued_before(kernel, server, ask):
+    server.queue(cities("Paris", "Rome"), "The end")
+    first, stale = kernel.start(ask, cell_id="a"), kernel.start("order.append('stale')", cell_id="b")
+    kernel.edit("city", "Bern", 1)
+    kernel.click("Approve")
+    kernel.until(lambda: kernel.shows("Sunny in Paris"))
+    time.sleep(0.2)  # Requests that are sent closer together are one Run All.
+    above = kernel.start("order.append('above')", cell_id="z")
+    again, below = kernel.start(ask, cell_id="a"), kernel.start("order.append('below')", cell_id="b")
+    kernel.until(lambda: first.reply and any(WIDGET in output for output in again.outputs))
+    kernel.click("Approve")
+    assert [kernel.finish(cell).status for cell in (below, again, above, stale)] == ["ok", "ok", "ok", "aborted"]
+    assert all(words in again.html for words in ("Sunny in Paris", "Sunny in Bern", "The end"))
+    assert kernel.value("(ran, order)") == (["Paris", "Bern"], ["above", "below"]) and len(server.requests) == 2
+    failing, queued = kernel.start("time.sleep(0.1); 1 / 0"), kernel.start("pass")
+    assert (kernel.finish(failing).status, kernel.finish(queued).status) == ("error", "aborted")
+
+
+@pytest.mark.parametrize("how", ["reloaded at a card", "reloaded in the answer", "closed in the answer"])
+def test_a_run_that_its_page_lost_is_drawn_again_at_no_cost(kernel, server, how):
+    gone = threading.Event()
+    answer = sse({"choices": [{"delta": {"content": "The end"}, "finish_reason": "stop"}]})
+    server.queue(calls(PARIS), Raw([lambda: gone.wait(30), *answer]))
+    kernel.run("hurry()")
+    lost = kernel.start("%ask Weather?", cell_id="a")
+    kernel.wait_for("Approve")
+    if "answer" in how:
+        kernel.click("Approve")
+        kernel.until(lambda: len(server.requests) == 2)
+    kernel.synchronise()
+    if "closed" in how:
+        kernel.draws = False
+        time.sleep(1.1)  # A page that has just spoken is not asked again.
+    else:
+        kernel.reload()
+        kernel.synchronise()
+    gone.set()
+    assert kernel.finish(lost).status == ("ok" if "answer" in how else "error")
+    kernel.draws = True
+    kernel.run("presence.ANSWER_S = presence.DRAW_S = 10")
+    cell = kernel.start("%ask Weather?", cell_id="a")
+    if "card" in how:
+        kernel.click("Approve")
+    assert "Sunny in Paris" in kernel.finish(cell).html and "The end" in cell.html
+    assert kernel.value("ran") == ["Paris"] and len(server.requests) == 2
+    kernel.run("%ask Weather?", cell_id="a")  # It has been seen now, so this asks afresh.
+    assert len(server.requests) == 3
+
+
+def test_another_page_that_connects_does_not_take_the_card_away(kernel, server):
+    server.queue(calls(PARIS))
+    kernel.run("presence.ANSWER_S = 1")
+    cell = kernel.start("%ask Weather?")
+    kernel.wait_for("Approve")
+    greeting = kernel.client.session.msg("kernel_info_request")
+    greeting["header"]["session"] = "another tab"
+    kernel.client.shell_channel.send(greeting)
+    later = time.monotonic() + 1.5
+    kernel.until(lambda: time.monotonic() > later)
+    kernel.click("Approve")
+    assert kernel.finish(cell).status == "ok"
+
+
+def test_always_allow_is_on_record_and_leaves_alone_a_card_with_a_reason(kernel, server):
+    server.queue(cities(*"abcdefghijklmn"))
+    cell = kernel.start("reply = chat.ask('Go')")
+    kernel.edit("Reason", "not this one", 2)
+    kernel.edit("city", "B", 1)
+    kernel.click("Always allow")
+    kernel.until(lambda: len(kernel.find(value="a")) == 0 and kernel.shows("Sunny in B"))
+    assert kernel.find(description="Reason", value="not this one")
+    kernel.click("Approve")
+    kernel.finish(cell)
+    assert kernel.value("[call.decided_by for call in reply.calls]") == ["person"] * 3 + ["always"] * 11
+
+
+def test_decisions_and_edits_outlive_a_stop_and_can_still_be_undone(kernel, server):
+    server.queue(cities("a", "b", "c", "d"))
+    cell = kernel.start("chat.ask('Go')")
+    kernel.edit("city", "B", 1)
+    kernel.edit("city", "C", 2)
+    kernel.click("Approve", 2)
+    kernel.click("Reject", 3)
+    kernel.wait_for("Undo", 1)
+    kernel.click("Stop")
+    kernel.finish(cell)
+    cell = kernel.start("chat.resume()")
+    kernel.wait_for("Undo", 1)
+    assert kernel.find(value="B") and kernel.shows("(city=&quot;C&quot;)</code> <span>approved")
+    kernel.click("Undo", 1)
+    kernel.until(lambda: kernel.shows("<b>3 calls"))
+    kernel.click("Approve all")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["a", "B", "C", "d"]
+
+
+def test_a_stopped_review_returns_with_its_edit(kernel, server):
+    server.queue(calls(PARIS))
+    cell = kernel.start("chat.tools = [tool(weather, approve='auto', review=True)]\nchat.ask('Go')")
+    kernel.edit("result", "Mild")
+    kernel.click("Stop")
+    assert "Sunny" not in kernel.finish(cell).html
+    cell = kernel.start("chat.resume()")
+    kernel.click("Send")
+    kernel.finish(cell)
+    assert server.last.results[0].endswith("Mild") and kernel.value("ran") == ["Paris"]
+
+
+def test_prints_show_as_they_come_and_outlast_an_interrupt(kernel, server):
+    server.queue(calls(("train", {})))
+    body = "print('gone')\nclear_output()\nbar = display('0%', display_id=True)\nbar.update('50%')\nprint('epoch', 1)"
+    kernel.run(f"from IPython.display import clear_output\ndef train():\n    exec({body!r})\n    time.sleep(600)")
+    cell = kernel.start("print('Before')\nchat.tools = [tool(train, approve='auto')]\nchat.ask('Go')")
+    kernel.until(lambda: kernel.shows("epoch 1"))
+    kernel.interrupt()
+    assert "Before" in kernel.finish(cell).text and "interrupted\n    '50%'\n    epoch 1\n" in cell.text
+
+
+def test_a_transcript_comes_back_after_something_else_clears_the_cell(kernel, server):
+    server.queue(calls(PARIS), "The end")
+    kernel.run("from IPython.display import clear_output")
+    cell = kernel.start("chat.on_event = lambda event: hasattr(event, 'call') and clear_output()\nchat.ask('Go');")
+    kernel.click("Approve")
+    kernel.finish(cell)
+    kernel.run("chat.on_event = None")
+    assert cell.text.count("Sunny in Paris") == cell.text.count("test-model") == 1
+
+
+def test_a_run_is_marked_while_it_is_out_of_the_conversation(kernel, server):
+    cells = [kernel.run(f"%%ask\n{prompt}", cell_id=prompt) for prompt in ("First", "Second")]
+    kernel.run("chat.undo()")
+    assert ["no longer part of the conversation" in cell.html for cell in cells] == [False, True]
+
+
+def test_a_cell_that_asks_in_a_loop_still_has_room_for_a_card(kernel, server):
+    server.queue(*["Hello"] * 25, calls(PARIS))
+    cell = kernel.start("for _ in range(26): chat.ask('Go')")
+    kernel.until(lambda: any(WIDGET in output for output in cell.outputs[:50]))
+    kernel.click("Approve")
+    assert kernel.finish(cell).html.count("<p>Hello</p>") == 25
