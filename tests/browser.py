@@ -15,12 +15,13 @@ from playwright.sync_api import expect, sync_playwright
 from support import eventually
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+WAIT_MS = 40_000
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Only what would reach the internet is changed. Another windowing mode, or a taller window, would hide faults.
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=WAIT_MS)
 
 
 @contextmanager
@@ -86,7 +87,7 @@ class Jupyter:
         (self.work / name).mkdir()
         nbformat.write(notebook, path := self.work / name / "analysis.ipynb")
         page = self.browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
-        page.set_default_timeout(40_000)
+        page.set_default_timeout(WAIT_MS)
         route = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
         try:
             if prepare:

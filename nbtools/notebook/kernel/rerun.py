@@ -18,8 +18,7 @@ class Rerun:
     def __init__(self, kernel: Any, request: Json) -> None:
         self._kernel = kernel
         self._request = request
-        self._stale: set[str] = set()  # the ids of requests that were sent before the re-run
-        self._together: list[str] = []  # and of those that were sent at one go with the latest
+        self._first_to_keep = ""  # the id of the first request that was sent at one go with the latest
         self._latest: datetime | None = None
         self.requested = False
 
@@ -27,31 +26,30 @@ class Rerun:
         if self.requested:
             return
         sent = datetime.fromisoformat(header["date"])
-        if self._latest and sent - self._latest > _TOGETHER:
-            self._stale.update(self._together)
-            self._together = []
+        if self._latest is None or sent - self._latest > _TOGETHER:
+            self._first_to_keep = header["msg_id"]
         self._latest = sent
-        self._together.append(header["msg_id"])
         cell = self._request.get("metadata", {}).get("cellId")
         self.requested = cell is not None and metadata.get("cellId") == cell
 
     def spare(self) -> None:
-        """If this cell now fails, abort only the stale requests. Each patch takes itself away again."""
+        """If this cell now fails, abort only the requests before the re-run. Each patch takes itself away again."""
         kernel = self._kernel
         handlers = kernel.shell_handlers
         execute = handlers["execute_request"]
+        failed = False
 
         def abort_queues(*_: object) -> None:
-            aborted.update(self._stale)
+            nonlocal failed
+            failed = True
 
         def next_request(stream: Any, idents: Any, message: Json) -> Any:
             vars(kernel).pop("_abort_queues", None)
-            if message["header"]["msg_id"] in aborted:
+            if failed and message["header"]["msg_id"] != self._first_to_keep:
                 return kernel._send_abort_reply(stream, message, idents)
             handlers["execute_request"] = execute
             return execute(stream, idents, message)
 
-        aborted: set[str] = set()
         if "_abort_queues" not in vars(kernel):  # Another run in the same cell may have done this.
             kernel._abort_queues = abort_queues
             handlers["execute_request"] = next_request

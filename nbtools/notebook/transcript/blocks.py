@@ -10,11 +10,12 @@ from IPython.core.getipython import get_ipython
 from ..._util.text import count, pretty, shorten
 from ...calls import CallRecord, Cleared, Displayed, Output
 from ...tools.figures import figure_of
+from ...tools.outputs import still_shown
 from ...tools.results import CUT
 from ...ui import labels, plain
 from . import html
 from .markdown import Markdown
-from .pieces import Piece, displays_of, on_show, piece_of
+from .pieces import Piece, displays_of, piece_of
 
 _WHO = {
     "person": "you",
@@ -122,10 +123,9 @@ class TypedAnswer(Stream):
 class Call(Block):
     """A call's line, and under it what the tool printed, displayed and returned."""
 
-    def __init__(self, record: CallRecord, secrets: Sequence[str]) -> None:
+    def __init__(self, record: CallRecord) -> None:
         self.record = record
         self.state = "waiting"  # What it is doing or was left as. This is empty once the record says it all.
-        self._secrets = secrets
         self._outputs: list[Output] = []
         self._returned: list[Displayed] = []
 
@@ -134,9 +134,9 @@ class Call(Block):
         self.state = state
         self.version += 1
 
-    def finish(self, record: CallRecord) -> None:
+    def finish(self, record: CallRecord, secrets: Sequence[str]) -> None:
         self._outputs = list(record.outputs)
-        self._returned = displays_of(record)  # The value is formatted now, before a later call can change it.
+        self._returned = displays_of(record, secrets)  # It is formatted now, before a later call can change it.
         self.move("", record)
 
     def end(self) -> None:
@@ -151,7 +151,7 @@ class Call(Block):
 
     def draw(self) -> list[Piece]:
         record = self.record
-        below = [piece_of(output, self._secrets) for output in [*on_show(list(self._outputs)), *self._returned]]
+        below = [piece_of(output) for output in [*still_shown(list(self._outputs)), *self._returned]]
         if not self.state:
             below.append(Piece(self._outcome(), plain.call_outcome(record)))
         pieces = [Piece(self._line(), plain.call_line(record, self.state))]

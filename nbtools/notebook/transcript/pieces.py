@@ -1,24 +1,21 @@
 """The unit in which a transcript is drawn, and what a tool's displays and values become in it."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.utils.capture import capture_output
 
-from ..._util.text import HIDDEN, Json
-from ...calls import CallRecord, Cleared, Displayed, Output, Printed
+from ..._util.text import Json
+from ...calls import CallRecord, Displayed, Printed
 from ...tools.figures import figure_of
+from ...tools.outputs import hide
 from ...ui.plain import as_printed
 from . import html
 from .markdown import Markdown
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif")
 _PLAIN_VALUES = (str, bytes, int, float, bool, list, tuple, dict, set, type(None))
-_KEY_START = 12  # characters, which are enough to know a key that a table has cut short
 
 
 @dataclass(frozen=True)
@@ -31,25 +28,11 @@ class Piece:
     metadata: Json | None = None
 
 
-def on_show(outputs: Iterable[Output]) -> list[Printed | Displayed]:
-    """What is left of a tool's outputs after its updates and clearings, with each run of prints as one."""
-    shown: list[Printed | Displayed] = []
-    for printed, run in groupby(outputs, lambda output: isinstance(output, Printed)):
-        for output in [Printed("".join(one.text for one in run if isinstance(one, Printed)))] if printed else run:
-            if isinstance(output, Cleared):
-                shown.clear()
-            elif isinstance(output, Displayed) and output.update:
-                shown = [output if isinstance(old, Displayed) and old.id == output.id else old for old in shown]
-            else:
-                shown.append(output)
-    return shown
-
-
-def piece_of(output: Printed | Displayed, secrets: Sequence[str]) -> Piece:
+def piece_of(output: Printed | Displayed) -> Piece:
     if isinstance(output, Printed):
-        printed = as_printed(hide(output.text, secrets))
+        printed = as_printed(output.text)
         return Piece(html.pre(printed, "nbt-printed"), printed)
-    data = hide(output.data, secrets)
+    data = output.data
     plain = str(data.get("text/plain", ""))
     drawn = _as_html(data, output.metadata)
     return Piece("", plain, data, output.metadata) if drawn is None else Piece(drawn, plain)
@@ -72,7 +55,7 @@ def _as_html(data: Json, metadata: Json) -> str | None:
     return None
 
 
-def displays_of(record: CallRecord) -> list[Displayed]:
+def displays_of(record: CallRecord, secrets: Sequence[str]) -> list[Displayed]:
     """What Jupyter would show for a tool's value, if that is more than its text or than the picture that was sent."""
     formatter = getattr(get_ipython(), "display_formatter", None)
     value = record.result
@@ -83,19 +66,5 @@ def displays_of(record: CallRecord) -> list[Displayed]:
     # Some values, such as plotly's figures, display themselves when they are formatted.
     with capture_output(stdout=False, stderr=False) as captured:
         data, metadata = formatter.format(value, exclude=["text/plain", *_PICTURES])
-    own = [Displayed(output.data, output.metadata) for output in captured.outputs]
-    return [*own, Displayed(data, metadata)] if data else own
-
-
-def hide(value: Any, secrets: Sequence[str]) -> Any:
-    """A text or a bundle without these keys, whole or cut short."""
-    if not secrets:
-        return value
-    if isinstance(value, dict):
-        return {name: hide(item, secrets) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [hide(item, secrets) for item in value]
-    if isinstance(value, str):
-        for secret in secrets:
-            value = re.sub(re.escape(secret[:_KEY_START]) + r"[\w-]*", HIDDEN, value.replace(secret, HIDDEN))
-    return value
+    bundles = [*((output.data, output.metadata) for output in captured.outputs), (data, metadata)]
+    return [Displayed(hide(data, secrets), metadata) for data, metadata in bundles if data]

@@ -55,12 +55,12 @@ class Transcript:
                     self._counted = event
                 self._unpriced.append(usage)
             case events.CallProposed(record):
-                self._call(record, secrets)
+                self._call(record)
             case events.CallDecided(record):
                 allowed = record.decision in ("approved", "edited")
-                self._call(record, secrets).move("running" if allowed else "waiting", record)
+                self._call(record).move("running" if allowed else "waiting", record)
             case events.CallFinished(record):
-                self._call(record, secrets).finish(record)
+                self._call(record).finish(record, secrets)
                 del self._calls[record.key]
 
     def _add_line(self, words: str) -> None:
@@ -90,9 +90,9 @@ class Transcript:
             blocks.append(Line(ending))
         return blocks
 
-    def _call(self, record: CallRecord, secrets: Sequence[str]) -> Call:
+    def _call(self, record: CallRecord) -> Call:
         if record.key not in self._calls:
-            self._calls[record.key] = Call(record, secrets)
+            self._calls[record.key] = Call(record)
             self._blocks.append(self._calls[record.key])
         return self._calls[record.key]
 

@@ -193,7 +193,7 @@ class LiveView(StaticView):
 
     def _switch_to_text(self) -> None:
         self._by_text = TextPrompt(person=True, transcript=False)
-        for question in self._deck.questions:
+        for question in list(self._deck.questions):
             self._by_text.show(question)
             self._deck.withdraw(question)
         self._place_deck()

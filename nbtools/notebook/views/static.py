@@ -12,11 +12,12 @@ from IPython.display import display
 from ..._util.text import Json
 from ...calls import CallRecord, Displayed, Output
 from ...events import CallFinished, Event
+from ...tools.outputs import still_shown
 from ...ui.base import UI, Question
 from ...ui.prompt import describe
 from ...ui.terminal import Terminal
 from ..kernel.publisher import capturing_displays
-from ..transcript.pieces import displays_of, hide, on_show
+from ..transcript.pieces import displays_of
 from ..transcript.sheet import NOTHING, Sheet
 from ..transcript.steps import Transcript
 
@@ -51,9 +52,9 @@ class TextPrompt(InKernel, Terminal):
     def handle(self, event: Event) -> None:
         super().handle(event)
         if isinstance(event, CallFinished):
-            for output in [*on_show(event.call.outputs), *displays_of(event.call)]:
+            for output in [*still_shown(event.call.outputs), *displays_of(event.call, self.secrets)]:
                 if isinstance(output, Displayed):
-                    publish(hide(output.data, self.secrets), output.metadata)
+                    publish(output.data, output.metadata)
 
     @contextmanager
     def showing(self, question: Question) -> Iterator[None]:
