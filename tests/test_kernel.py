@@ -458,8 +458,8 @@ def test_decisions_and_edits_outlive_a_stop_and_can_still_be_undone(kernel, serv
     kernel.wait_for("Undo", 1)
     assert kernel.find(value="B") and kernel.shows("(city=&quot;C&quot;)</code> <span>approved")
     kernel.click("Undo", 1)
-    kernel.until(lambda: kernel.shows("<b>3 calls"))
-    kernel.click("Approve all")
+    kernel.until(lambda: kernel.shows("<b>3 calls") and not kernel.shows("<b>2 calls"))
+    kernel.click("Approve all", -1)
     assert kernel.finish(cell).status == "ok" and kernel.value("ran") == ["a", "B", "C", "d"]
 
 

@@ -135,7 +135,7 @@ class Call(Block):
         self.version += 1
 
     def finish(self, record: CallRecord, secrets: Sequence[str]) -> None:
-        self._outputs = list(record.outputs)
+        self._outputs = list(record.outputs) or self._outputs  # An interrupted call's record has none.
         self._returned = displays_of(record, secrets)  # It is formatted now, before a later call can change it.
         self.move("", record)
 
