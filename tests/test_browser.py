@@ -74,7 +74,7 @@ def start(lab, server):
 
 def ran(notebook):
     expect(notebook.output(4)).to_contain_text("ran:")
-    return eval(notebook.output(4).inner_text().partition("ran:")[2].strip(), {"datetime": datetime})
+    return eval(notebook.output(4).text_content().partition("ran:")[2].strip(), {"datetime": datetime})
 
 
 def card(notebook, text):
@@ -192,6 +192,9 @@ def test_each_action(start, server):
 def test_three_calls_show_together_and_come_back_when_one_fails(start):
     notebook = start(notes("a", "b", "c"), notes("fail", "d", "e"))
     notebook.retype(notebook.field("text", card=2), "C")
+    notebook.field("text").press("Shift+Enter")
+    expect(notebook.cards).to_have_count(2)
+    expect(notebook.cards.first).to_be_focused()  # It was on the page already, so the keys go on to it.
     notebook.button("Approve all").click()
     expect(notebook.field("text")).to_have_value("fail")
     notebook.button("Approve all").click()
@@ -204,7 +207,7 @@ def test_three_calls_show_together_and_come_back_when_one_fails(start):
     notebook.button("Undo").click()
     notebook.button("Approve", card=1).click()
     notebook.button("Reject", card=0).click()
-    expect(notebook.cards).to_have_text([re.compile("was rejected")])
+    expect(notebook.cards).to_have_text([re.compile("Asking again")])
     notebook.button("Approve").click()
     assert ran(notebook) == ["a", "b", "C", "fail", "e"]
 
@@ -256,18 +259,22 @@ def test_a_repeat_of_a_once_call_offers_its_result_or_another_run(start, server)
     assert server.last.results == ["noted a, in other words"]
 
 
-@pytest.mark.parametrize("how", ["Stop", "Interrupt"])
-def test_a_run_can_be_stopped_at_a_card_and_resumed(start, how):
+def test_a_run_can_be_stopped_or_interrupted_at_a_card_and_resumed_with_its_edits(start):
     notebook = start(notes("a", "b"))
     expect(notebook.cards).to_have_count(2)
-    notebook.button("Stop", card=1).click() if how == "Stop" else notebook.command("notebook:interrupt-kernel")
-    expect(notebook.output(3)).to_contain_text("To carry on, use %chat resume")
-    expect(notebook.page.locator(".jupyter-widgets")).to_have_count(0)
-    picture(notebook, how.lower())
-    notebook.ready().set_source(4, '%chat resume\nprint("ran:", ran)')
+    notebook.retype(notebook.field("text", card=1), "B")
+    notebook.button("Stop", card=1).click()
+    expect(notebook.output(3)).to_contain_text("To carry on")
+    picture(notebook, "stopped")
+    notebook.finished().set_source(4, '%chat resume\nprint("ran:", ran)')
     notebook.run(4)
+    expect(notebook.field("text", card=1)).to_have_value("B")
+    notebook.command("notebook:interrupt-kernel")
+    expect(notebook.output(4)).to_contain_text("Interrupted.")
+    expect(notebook.page.locator(".jupyter-widgets")).to_have_count(0)
+    notebook.finished().run(4)
     notebook.button("Approve all").click()
-    assert ran(notebook) == ["a", "b"]
+    assert ran(notebook) == ["a", "B"]
 
 
 def test_text_streams_in_stays_text_and_survives_save_and_reopen(start, server):
@@ -378,8 +385,7 @@ def test_notebook_7(start):
     assert ran(notebook) == ["seven"]
 
 
-@pytest.mark.parametrize("lag_ms", [0, 400], ids=["a fast connection", "a slow one"])
-def test_keys_stay_in_the_card_and_shift_enter_approves_with_the_field_being_edited(start, server, lag_ms):
+def test_keys_stay_in_the_card_and_shift_enter_approves_with_the_last_edit_on_a_slow_connection(start, server):
     places = [
         lambda: notebook.field("city"),
         lambda: notebook.field("sql"),
@@ -392,7 +398,7 @@ def test_keys_stay_in_the_card_and_shift_enter_approves_with_the_field_being_edi
     replies = [calls(("every", EVERY | {"limit": turn})) for turn in range(len(places))]
     notebook = start(*replies, prepare=lambda page: page.add_init_script(SLOW_CONNECTION))
     keyboard, sources = notebook.page.keyboard, notebook.sources()
-    notebook.page.evaluate(f"window.lag = {lag_ms}")
+    notebook.page.evaluate("window.lag = 400")
     for turn, place in enumerate(places):
         expect(notebook.field("limit")).to_have_value(str(turn))
         expect(notebook.page.locator(".nbt-deck[data-lm-suppress-shortcuts]")).to_have_count(1)

@@ -352,8 +352,11 @@ def test_a_run_with_one_card_opens_few_widgets_and_saves_no_script(kernel, serve
     cell = kernel.start("%ask Weather?")
     kernel.until(lambda: any("application/javascript" in str(m["content"]) for m in kernel.messages[before:]))
     kernel.until(lambda: not any("application/javascript" in output for output in cell.outputs))  # while it waits
-    kernel.click("Approve")
+    kernel.press(approve := kernel.wait_for("Approve"))
     kernel.finish(cell)
+    kernel.press(approve)
+    kernel.run("import sys; sys.stderr.flush()")
+    assert "No such comm" not in str([message["content"] for message in kernel.messages[before:]])
     assert sum(message["msg_type"] == "comm_open" for message in kernel.messages[before:]) <= 20
 
 
@@ -507,3 +510,23 @@ def test_a_cell_that_asks_in_a_loop_still_has_room_for_a_card(kernel, server):
     kernel.until(lambda: any(WIDGET in output for output in cell.outputs[:50]))
     kernel.click("Approve")
     assert kernel.finish(cell).html.count("<p>Hello</p>") == 25
+
+
+def test_a_tool_can_update_a_cells_display_and_a_bad_display_does_not_end_the_run(kernel, server):
+    server.queue(calls(("report", {})), "The end")
+    earlier = kernel.run("handle = display('old', display_id=True)")
+    kernel.run(
+        "def report():\n    handle.update('new')\n    display({'application/json': {'a': object()}}, raw=True)\n    return 1"
+    )
+    cell = kernel.run("chat.tools = [tool(report, approve='auto')]\nchat.ask('Go');")
+    assert "new" in earlier.text and "cannot be shown" in cell.text and "The end" in cell.html
+
+
+def test_the_python_tool_shows_its_whole_code_and_has_no_always_allow(kernel, server):
+    code = "\n".join(f"x = {number}" for number in range(60)) + "\nprint('so', 'far')\nx + 1"
+    server.queue(calls(("python", {"code": code})))
+    cell = kernel.start("%tools python\n%ask Go")
+    kernel.wait_for("Reject")
+    assert kernel.find(description="code", value=code, rows=62) and not kernel.find(description="Always allow")
+    kernel.click("Approve")
+    assert "\n    so far\n    60\n" in kernel.finish(cell).text and cell.text.count("so far") == 1

@@ -17,10 +17,9 @@ ENDINGS = {
 }
 LEFT_OUT = "This run is no longer part of the conversation."
 UNDER_WAY = "The run was under way when this was saved."
-NOT_LIVE = (
-    "This run is no longer live. Run the cell again: it carries on at no cost after a page reload, "
-    "and starts afresh after a kernel restart."
-)
+_AGAIN = "Run the cell again: it carries on at no cost after a page reload, and starts afresh after a kernel restart."
+NOT_LIVE = f"This run is no longer live. {_AGAIN}"
+GONE_QUIET = f"This run has gone quiet, and is over unless the kernel is busy. {_AGAIN}"
 _LANGUAGES = {"code": "python", "script": "python", "command": "bash", "cmd": "bash"}
 _SQL = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|ALTER|DROP)\s")
 _STATUS = {
@@ -52,12 +51,14 @@ def retrying(event: Retrying) -> str:
 
 
 def ending(error: BaseException, reply_lost: bool) -> str:
-    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
-        how = "Interrupted."
-    else:
-        how = "Stopped." if isinstance(error, Stopped) else f"Ended by {type(error).__name__}."
     lost = " The unfinished reply is not kept." if reply_lost else ""
-    return f"{how}{lost} To carry on, use {resume_command()}."
+    # The errors of these two say themselves how to carry on.
+    if isinstance(error, KeyboardInterrupt):
+        return f"Interrupted.{lost}"
+    if isinstance(error, Stopped):
+        return f"Stopped.{lost}"
+    how = "Interrupted" if isinstance(error, asyncio.CancelledError) else f"Ended by {type(error).__name__}"
+    return f"{how}.{lost} To carry on, use {resume_command()}."
 
 
 def language(argument: str, value: str) -> str:

@@ -18,7 +18,7 @@ from kernel import Kernel  # noqa: E402
 
 SETUP = """
 %load_ext nbtools
-import gc, time, tracemalloc, numpy as np, pandas as pd, nbtools.chat
+import gc, time, tracemalloc, numpy as np, pandas as pd, nbtools.engine.session
 from nbtools import Chat, tool
 from nbtools.ui.base import UI
 from nbtools.testing import ScriptedModel, call
@@ -49,11 +49,11 @@ def peak(work):
     return most
 
 def unseen(work):
-    find, nbtools.chat.find_ui = nbtools.chat.find_ui, lambda transcript: UI()
+    find, nbtools.engine.session.find_ui = nbtools.engine.session.find_ui, lambda transcript: UI()
     try:
         return work()
     finally:
-        nbtools.chat.find_ui = find
+        nbtools.engine.session.find_ui = find
 
 new("loop-2").ask("Warm up").cost
 """
@@ -93,7 +93,7 @@ def click(kernel):
         for step in range(21):
             kernel.until(lambda step=step: kernel.find(description="query", value=f"item {step}"))
             kernel.wait_for("Approve")
-            time.sleep(0.3)
+            kernel.until(lambda later=time.monotonic() + 0.3: time.monotonic() > later)
             if step == 10:
                 idle = process.cpu_percent(10)
             clicks.append(time.time())
@@ -110,7 +110,7 @@ def answer(kernel):
         ask = f"timed(lambda: new({model!r}).ask('Go'))"
         seen, unseen = measure(kernel, ask), measure(kernel, f"unseen(lambda: {ask})")
         sent = traffic(kernel, f"new({model!r}).ask('Go');")
-        updates = [m for m in sent if m["msg_type"] == "comm_msg"]
+        updates = [m for m in sent if m["msg_type"] == "update_display_data"]
         lines.append(
             f"{model}: {seen * 1e3:.0f} ms, {seen / unseen:.2f} times no view, {len(updates) / seen:.0f} updates "
             f"and {len(sent) / seen:.0f} messages a second, {size(sent) / 1e3:.0f} KB"

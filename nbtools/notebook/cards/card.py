@@ -132,18 +132,22 @@ class CallCard(Card):
         question = self.question
         about = html.line("nbt-dim", shorten(question.tool.description.partition("\n\n")[0], 300))
         notes = [html.line("nbt-warn", note) for note in (question.note, str(question.call.earlier or ""))]
-        return self._title("wants to run") + about + "".join(notes) + self._earlier_call()
+        source = "" if question.tool.runs_code else html.fold("Source", html.code(question.tool.source, "python"))
+        return self._title("wants to run") + about + source + "".join(notes) + self._earlier_call()
 
     def _earlier_call(self) -> str:
         earlier = self.question.call.earlier
-        if not (earlier and earlier.doubt):
+        if earlier is None:
             return ""
+        result = html.fold("Earlier result", html.result(earlier.result)) if earlier.result else ""
+        if not earlier.doubt:
+            return result
         if earlier.arguments is None:
-            return html.line("nbt-dim", "The journal does not hold that call's arguments.")
+            return html.line("nbt-dim", "The journal does not hold that call's arguments.") + result
         differences = html.changes(earlier.arguments, self.question.call.arguments)
         words = "From that call (−) to this one (+):" if differences else "That call had the same arguments."
         whole = html.fold("The earlier call", arguments(earlier.arguments))
-        return html.line("nbt-dim", words) + differences + whole
+        return html.line("nbt-dim", words) + differences + whole + result
 
     def _folded_heading(self) -> str:
         match self.question.answer:
@@ -174,11 +178,6 @@ class CallCard(Card):
         else:
             question.draft = edited if changed(proposed, edited) else None
             said = html.changes(proposed, edited)
-        earlier = question.call.earlier
-        if earlier and earlier.result:
-            said += html.fold("Earlier result", html.result(earlier.result))
-        if not question.tool.runs_code:
-            said += html.fold("Source", html.code(question.tool.source, "python"))
         self._status.value = said
         self._valid = not problems
 

@@ -118,7 +118,8 @@ class Field:
         if self._read is str and text != text.strip():
             notes.append("Starts or ends with white space.")
         if problems:
-            said = html.line("nbt-bad", " ".join(filter(None, [*problems, self._format])))
+            sentences = [f"{problem.rstrip('.')}." for problem in problems]
+            said = html.line("nbt-bad", " ".join([*sentences, self._format]).strip())
         else:
             said = html.line("nbt-dim", " ".join(filter(None, notes)))
         self.hint.value = self._coloured(text) + said

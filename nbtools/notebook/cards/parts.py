@@ -1,5 +1,6 @@
 """Makes widgets, and remembers them so that all can be closed."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,6 +9,15 @@ from typing import Any
 import ipywidgets as w
 
 _sent: deque[float] = deque(maxlen=1200)
+_closed: deque[str] = deque(maxlen=500)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A page's message can cross the closing of its widget. The warning about that would show in JupyterLab's log."""
+    return record.getMessage().removeprefix("No such comm: ") not in _closed
+
+
+logging.getLogger("Comm").addFilter(_is_news)
 
 
 def _pace() -> None:
@@ -15,6 +25,13 @@ def _pace() -> None:
     if len(_sent) == _sent.maxlen:
         time.sleep(max(0, _sent[0] + 3 - time.monotonic()))
     _sent.append(time.monotonic())
+
+
+def _close(widget: Any) -> None:
+    _pace()
+    if widget.comm:  # `Widget.close_all` may have closed it.
+        _closed.append(widget.model_id)
+    widget.close()
 
 
 class Parts:
@@ -61,12 +78,11 @@ class Parts:
 
     def discard(self, widget: Any) -> None:
         self._widgets.remove(widget)
-        widget.close()
+        _close(widget)
 
     def close(self) -> None:
         while self._widgets:
-            _pace()
-            self._widgets.pop().close()
+            _close(self._widgets.pop())
 
 
 def mark(widget: Any, css: str, on: bool) -> None:

@@ -81,7 +81,8 @@ class Sheet:
         alone = [index for index in starts if index < newest and index + 1 not in self._joined]
         stages = [
             [index for index in alone if index - 1 in alone and index > 1],
-            range(2, newest),  # The header stays alone, since marking the run redraws it.
+            range(2, newest),
+            range(2, len(pieces)),  # The header stays alone if it can, since it is kept for marking the run.
             range(1, len(pieces)),
         ]
         for stage in stages:
@@ -110,7 +111,10 @@ class Sheet:
         if index == 0:
             self.first.display_id = self._ids[0]
             self.first.bundle = bundle
-        self._publish(bundle, (group and group[0].metadata) or {}, self._ids[index], known)
+        try:
+            self._publish(bundle, (group and group[0].metadata) or {}, self._ids[index], known)
+        except (TypeError, ValueError) as error:  # A tool displayed something that JSON cannot hold.
+            self._publish({"text/plain": f"This output cannot be shown: {error!a}"}, {}, self._ids[index], known)
         return len(bundle.get("text/html", ""))
 
     def trim(self) -> None:

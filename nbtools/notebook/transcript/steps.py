@@ -137,7 +137,10 @@ class Transcript:
         silence = now - self._last_event
         running = [call.record.name for call in list(self._calls.values()) if call.state == "running"]
         doing = f"Running {', '.join(dict.fromkeys(running))}" if running else "Waiting for the model"
-        wait = f"{doing}: {silence:.0f} s" if silence >= SILENCE_S and not at_card else ""
+        wait = f"{doing}: {silence:.0f} s" if silence >= SILENCE_S and (running or not at_card) else ""
         line = html.line("nbt-foot", " · ".join(filter(None, [wait, self._sum])))
-        css = "nbt-if-dead" if at_card else f"nbt-if-silent nbt-beat-{int(now) // 5 % 2}"
-        return Piece(html.line(f"nbt-warn nbt-over {css}", labels.NOT_LIVE) + line, plain.note(labels.UNDER_WAY))
+        if at_card:
+            over = html.line("nbt-warn nbt-over nbt-if-dead", labels.NOT_LIVE)
+        else:
+            over = html.line(f"nbt-warn nbt-over nbt-if-silent nbt-beat-{int(now) // 5 % 2}", labels.GONE_QUIET)
+        return Piece(over + line, plain.note(labels.UNDER_WAY))

@@ -100,7 +100,8 @@ class LiveView(StaticView):
             self._urgent.clear()
             start = time.thread_time()
             size = self._paint()
-            rest = max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000)  # A long answer slows the frames.
+            # A long answer slows the frames, but never so much that the run would seem to have gone quiet.
+            rest = min(5, max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000))
             if self._transcript.price():  # This comes last, so that the first card does not wait for the price list.
                 rest = FRAME_S
 

@@ -75,7 +75,8 @@ class StaticView(InKernel):
 
     def __init__(self, transcript: bool, cannot_ask: str = "") -> None:
         self._transcript = Transcript(everything=transcript)
-        self._sheet = Sheet(publish, room=1)
+        self._sheet = Sheet(publish, room=2)
+        self._tools_displays: set[str] = set()
         if cannot_ask:  # A person is there, though out of reach.
             self.cannot_ask = cannot_ask
             self.unattended = False
@@ -90,6 +91,11 @@ class StaticView(InKernel):
 
     def output(self, call: CallRecord, output: Output) -> None:
         self._transcript.output(call, output)
+        if isinstance(output, Displayed) and output.id:
+            if not output.update:
+                self._tools_displays.add(output.id)
+            elif output.id not in self._tools_displays:  # The tool updates something that a cell displayed.
+                publish(output.data, output.metadata, output.id, update=True)
 
     def marker(self) -> Callable[[bool], None]:
         return partial(self._sheet.first.mark, publish)
