@@ -243,8 +243,6 @@ class Chat(Settings):
 
     def compact(self) -> None:
         """Have the model summarise all but the last step, and from now on send that. `messages` keeps everything."""
-        if not self._conversation.runs:
-            raise SettingError("There is no conversation to compact.")
         with interrupts_held(), self._open(Task(), None, Blocking, transcript=False) as (context, driver):
             driver.run([session.compact(context, self._conversation)])
 

@@ -154,3 +154,23 @@ def test_a_map_that_fits_its_budget_finishes_concurrently_despite_one_long_reply
     result = server.chat(prices=SONNET, max_cost=0.80).map(rows(500), "{{n}}", concurrency=64)
     assert result.error.isna().all() and len(most) == 4
     assert 0.5 < result.cost.sum() == pytest.approx(bill.total) and bill.total < 0.56
+
+
+def test_a_map_whose_first_reply_misleads_still_fits(server):
+    server.default = bill = Bill(SONNET, lambda request: 5 if request.prompts == ["0"] else 2000)
+    result = server.chat(prices=SONNET, max_cost=2.05).map(rows(64), "{{n}}", concurrency=64)
+    assert result.error.isna().all() and 1.89 < bill.total < 2.05
+
+
+def test_a_request_that_timed_out_may_have_cost_its_whole_share(server, stream):
+    over = threading.Event()
+    server.default = Raw([lambda: over.wait(20)])
+    with pytest.raises(LimitReached, match="for requests with no counts"):
+        server.chat(prices=SONNET, max_cost=0.10, timeout=0.05, stream=stream).ask("Go")
+    over.set()
+    assert len(server.requests) <= 1
+
+
+def test_several_choices_share_the_limit(server):
+    server.chat(prices=SONNET, max_cost=0.01, params={"n": 4}).ask("Go")
+    assert 0.009 < 4 * output_limit(server.last) * 15e-6 <= 0.01

@@ -109,13 +109,13 @@ def test_the_history_is_always_the_runs_that_were_kept(actions):
 
 
 def test_a_known_key_is_hidden_in_prompts_attachments_and_decisions(server):
-    decisions = [Reject(f"Use {KEY}"), Respond({"key": KEY}), Approve()]
-    echo = tool(lambda: "its-own-secret-token", name="f")
+    decisions = [Reject(f"Use {KEY}"), Respond({"key": KEY}), Approve({"key": KEY})]
+    echo = tool(lambda key="": "its-own-secret-token", name="f")
     echo.secrets = ["its-own-secret-token"]
-    chat = server.chat(calls(*[("f", {})] * 3), tools=[echo], approver=lambda _: decisions.pop(0))
+    chat = server.chat(calls(*[("f", {})] * 3), tools=[echo], approver=lambda _: decisions.pop(0), system=KEY)
     chat.ask(f"My key is {KEY}", f"export KEY={KEY}", {"key": KEY})
     sent = server.last.raw.decode() + chat.dumps()
-    assert KEY not in sent and "its-own" not in sent and server.last.raw.count(b"[hidden]") == 6
+    assert KEY not in sent and "its-own" not in sent and server.last.raw.count(b"[hidden]") == 8
 
 
 def test_help_explains_every_setting():

@@ -63,4 +63,5 @@ def test_nothing_lifts_deny_and_no_repeat_or_code_runs_unseen(facts):
 )
 def test_what_an_approval_of_a_once_call_comes_to(seen, now, plain, again, reuse):
     approvals = (Approve(), Approve(again=True), Approve(reuse=True))
+    assert {judge_repeat(approval, seen, DONE, used_before=True) for approval in approvals} == {"reuse"}
     assert [judge_repeat(approval, seen, now) for approval in approvals] == [plain, again, reuse]

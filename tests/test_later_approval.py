@@ -142,7 +142,8 @@ def test_a_loaded_run_keeps_its_tools_and_asks_for_its_type():
     chat = Chat(model, tools=[wipe])
     with pytest.raises(ApprovalRequired):
         chat.ask("Refund", tools=[refund], output=Outcome, tool_choice="refund")
-    assert json.loads(text := chat.dumps())["runs"][0]["tool_choice"] == "refund"
+    text = chat.dumps()
+    assert json.loads(text)["runs"][0]["tool_choice"] == "refund"
     with pytest.raises(SettingError, match="asked with the tool refund"):
         Chat.loads(text, model, tools=[wipe]).resume(output=Outcome)
     loaded = Chat.loads(text, model, tools=[wipe, refund], approver=approve_all)
@@ -182,3 +183,27 @@ def test_other_processes_take_the_decision_up_and_pay_once():
     Path("service.py").write_text(SERVICE)
     id_ = run().strip()
     assert [run(id_), run(id_)] == ["paid 5\nok\n", "reused\n"]
+
+
+def test_a_second_resume_with_another_edit_does_not_pay_again():
+    (one,), load = waiting(5)
+    load().resume(decisions={one.id: Approve()})
+    reply = load().resume(decisions={one.id: Approve({"amount": 4})})
+    assert paid == [5] and 'earlier result of a call with {"amount":5}' in reply.text
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_decisions_that_come_one_at_a_time_each_take_effect(parallel):
+    tools = [tool(lambda n: paid.append(n), name="f", parallel=parallel)]
+    model = ScriptedModel([call("f", n=n) for n in range(3)], "Done")
+    chat = Chat(model, tools=tools)
+    with pytest.raises(ApprovalRequired) as raised:
+        chat.ask("Go")
+    first, second, third = (one.id for one in raised.value.calls)
+    for decisions, left in (({third: Reject()}, [first, second]), ({first: Approve()}, [second])):
+        chat = Chat.loads(chat.dumps(), model, tools=tools)
+        with pytest.raises(ApprovalRequired) as raised:
+            chat.resume(decisions=decisions)
+        assert [one.id for one in raised.value.calls] == left
+    Chat.loads(chat.dumps(), model, tools=tools).resume(decisions={second: Approve()})
+    assert paid == [0, 1]

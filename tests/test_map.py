@@ -10,6 +10,7 @@ import time
 import tracemalloc
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -414,3 +415,42 @@ def test_ten_thousand_rows_print_only_a_throttled_bar(capsys):
     shown = "".join(capsys.readouterr())
     assert "10000/10000" in shown and chat.total.money in shown
     assert shown.count("\n") == 1 and shown.count("\r") < 1000
+
+
+def test_an_unfinished_job_gives_no_rows_to_a_tool_that_is_bound_to_someone_else():
+    def balance(customer, text):
+        if text == "b" and customer == "Ann":
+            raise KeyboardInterrupt
+        return customer
+
+    with pytest.raises(KeyboardInterrupt):
+        with_tool(partial(balance, "Ann"), approver=lambda _: Approve()).map(frame("ab"), "{{text}}", concurrency=1)
+    result = with_tool(partial(balance, "Bob"), approver=lambda _: Approve()).map(frame("ab"), "{{text}}")
+    assert result.answer.tolist() == ["Bob", "Bob"]
+
+
+def test_equal_rows_in_separate_chunks_share_no_approval():
+    asked, table = [], frame("aaaa")
+    chat = with_tool(lambda text: text, approver=lambda call: asked.append(call) or Approve(), replay="rows.jsonl")
+    for _ in range(2):
+        for start in range(4):
+            chat.map(table[start : start + 1], "{{text}}")
+    assert len(asked) == 4
+
+
+def test_a_review_that_was_interrupted_returns_when_the_job_is_run_again():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    chat = with_tool(lambda text: print("ran") or text, approver=lambda _: Approve(), reviewer=interrupt)
+    chat.tools = [tool(chat.tools[0], review=True)]
+    with pytest.raises(KeyboardInterrupt):
+        chat.map(frame("a"), "{{text}}")
+    chat.reviewer = lambda *_: Approve()
+    assert chat.map(frame("a"), "{{text}}").answer.tolist() == ["a"] and len(chat.usage) == 2
+
+
+def test_equal_rows_replay_from_a_file_that_has_one_reply_for_them_all(server):
+    server.chat("Old", replay="rows.jsonl").map(frame("a"), "{{text}}")
+    Path("rows.jsonl").write_text(Path("rows.jsonl").read_text().replace(', "occurrence": 0', ""))  # as 0.1.0 wrote it
+    assert set(server.chat(replay="rows.jsonl", strict_replay=True).map(frame("aaa"), "{{text}}").answer) == {"Old"}

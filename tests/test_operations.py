@@ -160,3 +160,72 @@ def test_new_wording_from_the_same_prompt_in_the_same_notebook_is_asked_about(sh
 
 def test_outside_a_notebook_equal_prompts_may_ask_for_different_things():
     assert [attempt(send, body=body)[0] for body in ("To Ann", "To Bob")] == ["ok", "ok"]
+
+
+class Cart:
+    def __init__(self):
+        self.items, self.orders = ["book"], []
+
+    def checkout(self, note: str = ""):
+        self.orders.append(list(self.items))
+        return f"bought {self.items}"
+
+
+def test_a_tools_own_changes_leave_it_the_same_and_anyone_elses_do_not():
+    cart = Cart()
+    assert [attempt(cart.checkout, note=note)[0] for note in "aba"] == ["ok", "ok", "reused"]
+    cart.items[0] = "lamp"
+    assert attempt(cart.checkout, note="a") == "cannot tell"
+
+
+class Europe:
+    @classmethod
+    def close(cls):
+        return cls.__name__
+
+
+class America(Europe):
+    pass
+
+
+def through(channel):
+    return lambda: channel("Hi")
+
+
+@pytest.mark.parametrize("pair", [(Europe.close, America.close), (through(send), through(cancel))])
+def test_another_class_or_another_held_function_is_not_the_same(pair):
+    assert [attempt(pair[0])[0], attempt(pair[1])] == ["ok", "cannot tell"]
+
+
+class Line:
+    ids, down = [], True
+
+    def __init__(self, customer):
+        self.customer = customer
+
+    def cancel(self):
+        Line.ids.append(current_call().operation_id)
+        if Line.down:
+            raise TimeoutError
+        return f"cancelled {self.customer}"
+
+
+def test_an_unfinished_calls_idempotency_key_passes_only_to_a_tool_with_the_same_data(monkeypatch):
+    again = lambda _: Approve(again=True)  # noqa: E731
+    attempt(Line("Ann").cancel)
+    monkeypatch.setattr(Line, "down", False)
+    assert [attempt(Line(who).cancel, again)[1] for who in ("Bob", "Ann")] == ["cancelled Bob", "cancelled Ann"]
+    assert Line.ids[0] == Line.ids[2] != Line.ids[1]
+
+
+@pytest.mark.parametrize("once", [True, False])
+@pytest.mark.parametrize("bind", [lambda who: partial(cancel, who), closure])
+def test_a_replay_file_gives_one_customer_neither_anothers_result_nor_their_approval(bind, once):
+    def run(who, approver=None):
+        act = tool(bind(who), name="act", once=once)
+        return Chat(ScriptedModel(call("act"), "Ok"), tools=[act], replay="r.jsonl", approver=approver).ask("Go")
+
+    run("Ann", approve_all)
+    assert run("Ann").calls[0].decided_by == "replay"
+    with pytest.raises(ApprovalRequired):
+        run("Bob")

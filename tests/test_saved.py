@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -260,3 +261,17 @@ def test_there_is_nothing_to_undo_or_resume_in_a_new_chat():
     for use in (Chat().undo, Chat().resume):
         with pytest.raises(SettingError, match="There is no"):
             use()
+
+
+def test_version_2_opens_whole_with_its_runs_and_its_summary(server):
+    sample = fixtures.HERE / "v2"
+    shutil.copyfile(sample / "journal.sqlite", "journal.sqlite")
+    settings = {"tools": fixtures.SETTINGS["tools"], "approver": approve_all, "journal": "journal.sqlite"}
+    chat = Chat.load(sample / "chat.json", "test-model", base_url=server.url, **settings)
+    assert json.loads(chat.dumps()) == json.loads((sample / "chat.json").read_text("utf-8"))
+    assert chat.usage_by("tool").equals(chat.usage_by("tool", all=True))
+    chat.resume()
+    assert [t["function"]["name"] for t in server.last.body["tools"]] == ["weather", "read_result"]
+    assert "summary of earlier steps" in server.last.prompts[0]
+    server.queue(calls(("pay", {"to": "Ann", "amount": 5.0})))
+    assert chat.ask("Pay").calls[0].status == "reused"

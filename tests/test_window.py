@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from itertools import pairwise
 
 import pytest
 from wire import Say, calls, error
@@ -42,7 +43,7 @@ class Tables:
     @property
     def repeated(self):
         """The part of all input that repeats the start of the request before it."""
-        shared = sum(len(os.path.commonprefix(pair)) for pair in zip(self.sent, self.sent[1:], strict=False))
+        shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(self.sent))  # noqa: RUF071
         return shared / sum(map(len, self.sent))
 
 
@@ -136,3 +137,19 @@ def test_a_script_keeps_its_place_when_its_steps_are_summarised():
     reply = Chat(ScriptedModel(*steps, "End"), tools=[f], context_tokens=2000, max_iterations=40).ask("Go")
     assert [record.result for record in reply.calls] == list(range(30))
     assert "summary" in [row.finish_reason for row in reply.usage]
+
+
+def test_a_summary_outlives_a_prompt_that_failed(server):
+    chat = server.chat("1", "2", error(400, "No"), "They counted.")
+    chat.ask("One"), chat.ask("Two")
+    with pytest.raises(ProviderError):
+        chat.ask("Three")
+    chat.compact(), chat.ask("Four")
+    assert "They counted." in server.last.prompts[0] and b"One" not in server.last.raw
+
+
+def test_a_summary_that_was_cut_off_is_not_trusted(server, capsys):
+    chat = server.chat("1", "2", Say("The user", cut=True), max_tokens=5)
+    chat.ask("One"), chat.ask("Two"), chat.compact()
+    assert "max_tokens" not in server.last.body and "no whole summary" in capsys.readouterr().err
+    assert "User: One" in chat.conversation.sent()[0].text

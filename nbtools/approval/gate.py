@@ -63,9 +63,14 @@ def judge(facts: Facts) -> Verdict:
 
 
 def judge_repeat(
-    approval: Approve, seen: Operation | None, now: Operation | None
+    approval: Approve, seen: Operation | None, now: Operation | None, used_before: bool = False
 ) -> Literal["run", "reuse", "ask again", "undecided"]:
-    """What an approval of a `once` call comes to. Its decider was shown `seen`, and the journal says `now`."""
+    """What an approval of a `once` call comes to. Its decider was shown `seen`, and the journal says `now`.
+
+    An approval that came with a saved chat may have been `used_before`, on the same text.
+    """
+    if used_before:
+        return "reuse"
     if now is None:
         # Whoever approved a repeat without `again` meant to reuse a result, not to run an edited call.
         return "run" if approval.again or not (seen or approval.reuse) else "ask again"

@@ -1,10 +1,11 @@
-"""What a call to a `once` tool will really do, as JSON that is the same in every process where that is possible."""
+"""What a call will really do: the values that its function gets, and all that the function is bound to."""
 
 import dataclasses
 import inspect
 import uuid
+import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,8 +20,10 @@ from ..tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum, type(None))
 
-# Each object is held, so that Python cannot give its id to another.
-_tokens: dict[int, tuple[object, str]] = {}
+MAX_DEPTH, MAX_ITEMS = 6, 10_000  # of an object's data; beyond these, only its size counts
+
+_tokens: dict[int, tuple[Callable[[], object], str]] = {}  # for each object that has been met, by its id
+_origins: dict[str, str] = {}  # for each state that a tool's own call left, the state that it began in
 
 
 def by_value(value: Any) -> Any:
@@ -66,18 +69,41 @@ def _is_data(value: Any) -> bool:
 
 
 class Binding:
-    """What a function gets besides the model's arguments.
+    """What a function gets besides the model's arguments, at this moment.
 
-    `constants` are bound values that tell one operation from another. `objects` stands for all else that the function
-    carries, such as its instance or its closure: if that differs, nobody can tell.
+    `constants` are values fixed by `partial`, and tell one operation from another. The rest is what the function
+    carries, such as its instance or its closure. `state` stands for those very objects and their data, and `look` for
+    the data alone, which can be the same in another process.
     """
 
     def __init__(self, function: Any) -> None:
         self._function = function
         self.constants: list[Any] = []
-        self.objects: list[Any] = []
+        self._frozen: list[Any] = []  # the constants in its closure, and the names of the functions and classes there
+        self._holders: list[str] = []  # a token for each object that it holds
+        self._inner: list[str] = []  # and for each object inside those
+        self._data: list[Any] = []
         self._seen: set[int] = set()
-        self._walk(function)
+        self._walk(function, held=False)
+        look = digest(self.constants, self._frozen, self._data)
+        self._keys = digest(self._holders, self._inner, look), digest(self._holders, look)
+        self.state, self.look = _origins.get(self._keys[0], self._keys[0]), _origins.get(self._keys[1], look)
+
+    @property
+    def is_bound(self) -> bool:
+        return bool(self.constants or self._holders or self._frozen)
+
+    @property
+    def fixed(self) -> str:
+        """A hash of what it was made with, which leaves out all data that can change."""
+        return digest(self.constants, self._frozen) if self.constants or self._frozen else ""
+
+    def accept_changes(self) -> None:
+        """After the function's own call. That it has added to its log does not make it another tool."""
+        if self._holders or self._frozen:
+            state, look = Binding(self._function)._keys
+            _origins.setdefault(state, self.state)
+            _origins.setdefault(look, self.look)
 
     def values(self, given: Json) -> Any:
         """The arguments as the function will get them, with its own defaults filled in."""
@@ -90,34 +116,58 @@ class Binding:
                 if name not in fixed and not SECRET_PARAMETER.search(name) and _is_data(parameter.default):
                     yield name, parameter.default
 
-    def _walk(self, value: Any) -> None:
+    def _walk(self, value: Any, held: bool = True) -> None:
         if _is_constant(value):
-            self.objects.append(by_value(value))
+            self._frozen.append(by_value(value))
             return
-        if id(value) in self._seen or inspect.ismodule(value) or inspect.isclass(value):
+        if id(value) in self._seen or type(value).__module__ == "pydantic.fields":  # `Field(...)` is only a default
             return
         self._seen.add(id(value))
         if isinstance(value, Tool):
-            self._walk(value.function)
+            self._walk(value.function, held)
         elif isinstance(value, partial):
-            self._bound([*enumerate(value.args), *sorted(value.keywords.items())])
-            self._walk(value.func)
+            self._fixed([*enumerate(value.args), *sorted(value.keywords.items())])
+            self._walk(value.func, held)
+        elif inspect.ismodule(value) or inspect.isclass(value):
+            self._frozen.append(value.__name__)
         elif inspect.isfunction(value):
+            self._frozen += [value.__qualname__, *value.__code__.co_names] if held else []
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-            for held in [*_closure(value), *(default for default in defaults if not _is_data(default))]:
-                self._walk(held)
+            for inner in [*_closure(value), *(default for default in defaults if not _is_data(default))]:
+                self._walk(inner, held=inner is not getattr(value, "__wrapped__", None))
         elif inspect.isroutine(value) and hasattr(value, "__self__"):
             self._walk(value.__self__)
-        elif not type(value).__module__.startswith("pydantic.fields"):  # `Field(...)` is new in each process
-            self.objects.append(_identity(value))
+        else:
+            self._holders.append(_token(value))
+            slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+            is_container = isinstance(value, Mapping | list | tuple | set | deque)
+            self._data.append(self._contents(value if is_container else slots | getattr(value, "__dict__", {})))
 
-    def _bound(self, pairs: list[tuple[Any, Any]]) -> None:
+    def _fixed(self, pairs: list[tuple[Any, Any]]) -> None:
         for name, value in pairs:
-            # A key that was renewed does not make a payment a new one.
-            if _is_constant(value) and not SECRET_PARAMETER.search(str(name)):
+            if SECRET_PARAMETER.search(str(name)):  # a key that was renewed does not make a payment a new one
+                self._contents({name: value})
+            elif _is_constant(value):
                 self.constants.append([name, by_value(value)])
             else:
                 self._walk(value)
+
+    def _contents(self, value: Any, depth: int = 0) -> Any:
+        """The plain data in a value. Any other object in it, and any secret, counts towards `state` alone."""
+        if isinstance(value, _ATOMS):
+            return by_value(value)
+        items = value if isinstance(value, list | tuple | set | frozenset | deque) else fields_of(value)
+        if items is None:
+            self._inner.append(_token(value))
+            return None
+        if depth > MAX_DEPTH or len(items) > MAX_ITEMS:
+            return len(items)
+        if not isinstance(items, Mapping):
+            contents = [self._contents(item, depth + 1) for item in list(items)]
+            return sorted(contents, key=digest) if isinstance(items, set | frozenset) else contents
+        named = {str(name): self._contents(item, depth + 1) for name, item in list(items.items())}
+        self._inner += [digest(named.pop(name)) for name in list(named) if SECRET_PARAMETER.search(name)]
+        return {name: item for name, item in named.items() if item is not None}
 
 
 def _closure(function: Any) -> Iterator[Any]:
@@ -126,9 +176,13 @@ def _closure(function: Any) -> Iterator[Any]:
             yield cell.cell_contents
 
 
-def _identity(value: Any) -> Any:
-    """This very object, with the constants that it holds now: `client.customer` may have been changed."""
-    token = _tokens.setdefault(id(value), (value, uuid.uuid4().hex))[1]
-    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-    state = value if isinstance(value, Mapping) else slots | getattr(value, "__dict__", {})
-    return [token, {str(name): by_value(item) for name, item in state.items() if _is_constant(item)}]
+def _token(value: object) -> str:
+    """Unlike its id, this passes to no other object, in this process or the next."""
+    known = _tokens.get(id(value))
+    if known is None or known[0]() is not value:
+        try:
+            reference: Callable[[], object] = weakref.ref(value)
+        except TypeError:  # a list or a dict can only be held
+            reference = lambda: value  # noqa: E731
+        known = _tokens[id(value)] = (reference, uuid.uuid4().hex)
+    return known[1]

@@ -1,7 +1,7 @@
 """Is a call to a `once` tool a repeat? It is the same, it is clearly different, or nobody can tell."""
 
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from difflib import SequenceMatcher
 from pathlib import PurePath
@@ -15,8 +15,10 @@ from ..tools.tool import Tool
 from .identity import Binding
 
 # Each kind of likeness to an earlier call that proves nothing, with the strongest first.
+_OTHER_TOOL = "it had the same arguments, but its tool was another object, closure or instance, or has changed."
 DOUBTS = {
-    "values": "it had the same arguments, but its tool was another object, closure or instance, or has changed.",
+    "look": _OTHER_TOOL,
+    "values": _OTHER_TOOL,
     "unbound": "it had the same arguments, and the journal does not say what its tool was bound to.",
     "written": "it was written in the same way, but its defaults came out differently.",
     "edited": "the model proposed this very call then, and it ran with an edit.",
@@ -24,32 +26,40 @@ DOUBTS = {
 }
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """Where a call came from."""
+
+    proposed: Json  # its arguments before any edit
+    run: str  # names its run, in any process
+    place: tuple[int, int]  # its iteration, and its index in that reply
+    prompt: str  # a hash of the prompt and the notebook; empty outside a notebook
+
+
 class OnceCall:
-    """One call's place in the journal.
+    """One call, and what the journal knows that is like it."""
 
-    `run` names its run and `place` the call within it, in any process. `prompt` stands for the prompt and the
-    notebook that it came from, and is empty outside a notebook.
-    """
-
-    def __init__(
-        self, journal: Journal, tool: Tool, call: ToolCall, proposed: Json, run: str, place: str, prompt: str
-    ) -> None:
-        self._journal, self._tool, self._call = journal, tool, call
-        self._binding = binding = Binding(tool.function)
+    def __init__(self, journal: Journal, tool: Tool, binding: Binding, call: ToolCall, origin: Provenance) -> None:
+        self._journal, self._tool, self._binding, self._call = journal, tool, binding, call
         values = self._values(call)
         self._old_key = _old_key(tool, call)
-        likeness = {"call": digest(run, place, values), "values": values}
+        likeness = {
+            "call": digest(tool.name, binding.constants, origin.run, origin.place, origin.proposed),
+            "look": digest(values, binding.look),
+            "values": values,
+        }
         if not callable(tool.once):  # a key function has already said what counts as the same
             likeness["written"] = digest(binding.constants, self._old_key)
-            if prompt:
-                likeness["prompt"] = digest(tool.name, binding.constants, prompt)
-        self._sought = {digest(*pair): pair[0] for pair in [*likeness.items(), ("edited", values)]}
-        if canonical(proposed) != canonical(call.arguments):
-            likeness["edited"] = self._values(replace(call, arguments=proposed))
-        marks = [digest(*pair) for pair in likeness.items()]
-        self._intent = Intent(digest(values, binding.objects), tool.name, tool.fingerprint, call.arguments, marks, run)
-        self._matches = journal.matches([self._intent.key, self._old_key], list(self._sought))
-        self.likeness, self.earlier = self._closest()
+            if origin.prompt:
+                likeness["prompt"] = digest(tool.name, binding.constants, origin.prompt)
+        self._kinds = {digest(*pair): pair[0] for pair in [*likeness.items(), ("edited", values)]}
+        if canonical(origin.proposed) != canonical(call.arguments):
+            likeness["edited"] = self._values(replace(call, arguments=origin.proposed))
+        key, marks = digest(values, binding.state), [digest(*pair) for pair in likeness.items()]
+        self._intent = Intent(key, tool.name, tool.fingerprint, call.arguments, marks, origin.run)
+        self._sought = ([key, self._old_key], list(self._kinds))
+        self._matches = journal.matches(*self._sought)
+        self._likeness, self.earlier = self._closest()
 
     def _values(self, call: ToolCall) -> str:
         tool, binding = self._tool, self._binding
@@ -58,9 +68,8 @@ class OnceCall:
 
     def _kind(self, match: Match) -> str:
         if match.mark is None:
-            bound = self._binding.constants or self._binding.objects
-            return "unbound" if match.key == self._old_key and bound else "same"
-        return self._sought[match.mark]
+            return "unbound" if match.key == self._old_key and self._binding.is_bound else "same"
+        return self._kinds[match.mark]
 
     def _closest(self) -> tuple[str, Operation | None]:
         for kind in ("call", "same", *DOUBTS):
@@ -69,8 +78,10 @@ class OnceCall:
                 found = [match for match in found if match.run != self._intent.run]
             if found:
                 best = max(found, key=self._nearness)
-                changed = best.source != self._tool.fingerprint
-                return kind, replace(best.operation, source_changed=changed, doubt=DOUBTS.get(kind, ""))
+                operation = best.operation
+                edited = kind == "call" and canonical(operation.arguments) != canonical(self._call.arguments)
+                doubt = DOUBTS.get("edited" if edited else kind, "")
+                return kind, replace(operation, source_changed=best.source != self._tool.fingerprint, doubt=doubt)
         return "", None
 
     def _nearness(self, match: Match) -> tuple[bool, float, Any]:
@@ -78,18 +89,18 @@ class OnceCall:
         return match.key == self._intent.key, SequenceMatcher(None, mine, theirs).ratio(), match.operation.started
 
     @property
-    def already_done(self) -> bool:
+    def has_run(self) -> bool:
         """Whether this very call has run to its end, as when a saved chat is resumed for the second time."""
-        return self.likeness == "call" and bool(self.earlier and self.earlier.result)
+        return self._likeness == "call" and bool(self.earlier and self.earlier.result)
 
     def begin(self, secrets: list[str]) -> Operation | None:
         """Put the intent on disk. None if another kernel has acted since the journal was read."""
-        earlier = self.earlier if self.likeness not in ("edited", "prompt") else None
-        # A second try at an unknown outcome keeps its idempotency key, so that the service can tell.
+        # A second try at an unknown outcome keeps its idempotency key, so that the service can tell. A call that may
+        # be another's must not have it, or the service would skip that call.
+        earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "look") else None
         id_ = earlier.id if earlier and not earlier.result else str(uuid.uuid4())
-        sought = ([self._intent.key, self._old_key], list(self._sought))
         attempt = earlier.attempt + 1 if earlier else 1
-        return self._journal.begin(self._intent, id_, attempt, sought, self._matches, secrets)
+        return self._journal.begin(self._intent, id_, attempt, self._sought, self._matches, secrets)
 
 
 def _old_key(tool: Tool, call: ToolCall) -> str:

@@ -1,11 +1,13 @@
 """One call's way from the model's proposal to its result. Nothing else assigns a status."""
 
 import json
-from copy import deepcopy
+from collections.abc import Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from .._util.text import Json, canonical, dumps, parse, shorten
+from .._util.text import Json, canonical, dumps, parse, redact, shorten
+from ..approval.identity import Binding
 from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, changed
 from ..messages import Result
 from ..storage.replay import RecordedCall
@@ -44,7 +46,9 @@ class CallState:
         self.operation: Operation | None = None  # the journal's entry, while a `once` tool runs
         self.unreviewed: tuple[Outcome, Result] | None = None  # in memory alone, until its review ends
         self.review: Literal["none", "approved", "replaced", "withheld"] = "none"
+        self.binding: Binding | None = None  # what its function was bound to when its turn came, if that matters
         self._raised = False
+        self._secrets: Sequence[str] = ()
 
     @property
     def record(self) -> CallRecord:
@@ -76,7 +80,7 @@ class CallState:
     def noted(self, result: Result, *notes: str) -> Result:
         """The result, led by what the model must know to read it rightly."""
         if self.edited:
-            notes = (self._edit_in_words(), *notes)
+            notes = (redact(self._edit_in_words(), self._secrets), *notes)
         lead = "".join(f"[Note: {note}]\n" for note in notes)
         return replace(result, text=lead + result.text) if lead else result
 
@@ -100,17 +104,23 @@ class CallState:
         """Take the model's arguments, or raise a ValueError that says what is wrong with them."""
         arguments = tool.schema.mend(parse(text))
         self.values = tool.schema.check(arguments)
-        self.tool = tool
+        self.tool, self.binding = tool, None
         self.suggested = self.arguments = arguments
 
-    def edit(self, arguments: Json) -> None:
+    def edit(self, arguments: Json, secrets: Sequence[str]) -> None:
         """Take someone's arguments in place of the model's, or raise a ValueError or a TypeError."""
         self.values = self.tool.schema.check(arguments)
         self.arguments = parse(dumps(arguments))
+        self._secrets = secrets
 
     def allow(self, by: Decider) -> None:
         decision: Any = "edited" if self.edited else "approved"
         self._record = replace(self._record, decision=decision, decided_by=by, arguments=deepcopy(self.arguments))
+
+    def accept_own_changes(self) -> None:
+        """What changed in its function's objects while it was decided or ran is this call's own doing."""
+        if self.binding:
+            self.binding.accept_changes()
 
     def waited(self, seconds: float) -> None:
         self._record = replace(self._record, wait_s=(self._record.wait_s or 0) + seconds)
@@ -172,6 +182,7 @@ class CallState:
         self._move("pending")
 
     def interrupt(self) -> None:
+        self.accept_own_changes()
         self._move("interrupted", sent=self.result)
 
     def finish(self, outcome: Outcome, result: Result) -> None:
@@ -207,12 +218,21 @@ class CallState:
 
     # Afterwards.
 
+    def fork(self, run: int) -> Self:
+        """A copy for another run, with any result that waits for review, but with no decision made ahead."""
+        other = copy(self)
+        other._record = replace(self._record, run=run)
+        other.question = other.given = None
+        if other.status == "running":
+            other.interrupt()
+        return other
+
     def let_go(self) -> None:
         """Once no conversation holds the call, keep only what is small, so that its row pins no large value."""
         record = self._record
         for name in ("tool", "suggested", "arguments", "values"):
             vars(self).pop(name, None)
-        self.question = self.unreviewed = None
+        self.question = self.unreviewed = self.binding = None
         if sent := record.sent:
             small = CUT not in sent.text and _is_json(record.result)
             self._record = replace(

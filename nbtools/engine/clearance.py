@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from .._util.text import canonical, digest, redact
+from .._util.text import Json, canonical, digest, redact
 from ..approval import gate
-from ..approval.once import OnceCall
+from ..approval.identity import Binding
+from ..approval.once import OnceCall, Provenance
 from ..calls import Approve, Decider, Decision, Operation, Reject, Respond, ToolCall
 from ..errors import ApprovalRequired, StorageError, spell
 from ..events import CallDecided, CallFinished, Notice
@@ -38,6 +39,8 @@ class Clearance:
     async def allows(self, call: CallState) -> bool:
         """Whether the call may run now. If not, it has been given its result."""
         self._context.checkpoint()
+        if call.tool.once or self._context.replay:
+            call.binding, call.operation = Binding(call.tool.function), None
         try:
             await self._decide(call)
         except StorageError as error:
@@ -46,6 +49,8 @@ class Clearance:
             notice = f"{call.tool.name} is a once tool, and cannot run without the journal. {error}"
             self._context.emit(Notice(notice))
             call.lack_journal()
+        finally:
+            call.accept_own_changes()
         if call.status == "pending":
             return True
         self.recording.write(call)
@@ -77,6 +82,12 @@ class Clearance:
             already_asked=bool(call.given) or self.questions.holds(call),
         )
 
+    async def take_refusals(self) -> None:
+        """A late decision that runs nothing need not wait its turn, and so is not lost if the chat is saved again."""
+        for call in self._calls:
+            if isinstance(call.given, Reject | Respond):
+                await self.allows(call)
+
     async def _decide(self, call: CallState) -> None:
         """Leaves the call pending only if it is to run."""
         must_ask = ""
@@ -93,8 +104,17 @@ class Clearance:
                     decision = Approve(recorded.entry.arguments if recorded and by == "replay" else None)
                 case gate.Ask():
                     decision, by = await self._ask(call, facts)
-            if self._apply(call, decision, by, facts.earlier):
+            asked_about = call.arguments
+            self._apply(call, decision, by)
+            if not (isinstance(decision, Approve) and call.status == "pending" and call.tool.once):
                 return None
+            once = self._once(call)
+            # Asked again, a program might edit its own edit, and so make a repeat look new.
+            own_edit = call.arguments is not asked_about and by in ("approver", "resume") and not decision.again
+            self._begin(call, once, decision, by, seen=once.earlier if own_edit else facts.earlier)
+            if call.operation or call.status != "pending":
+                return None
+            self.questions.forget(call)
             must_ask = HISTORY_CHANGED
 
     def _replay(self, call: CallState) -> None:
@@ -129,72 +149,57 @@ class Clearance:
                     if isinstance(gate.judge(facts := self._facts(call)), gate.Ask):
                         self.questions.put(call, facts.earlier, self._note(call, facts))
 
-    def _apply(self, call: CallState, decision: Decision, by: Decider, seen: Operation | None) -> bool:
-        """False if the decision has to be made again."""
+    def _apply(self, call: CallState, decision: Decision, by: Decider) -> None:
         context = self._context
         if isinstance(decision, Reject):
             call.reject(redact(decision.reason, context.secrets), by)
-            return True
-        if isinstance(decision, Respond):
+        elif isinstance(decision, Respond):
             call.answer(decision.result, context.render(decision.result), by)
-            return True
-        edited = self._take_edit(call, decision, by)
-        if call.status != "pending":
-            return True
-        call.allow(by)
-        recorded = self.recording.find(call)
-        if call.tool.review and not (recorded and recorded.has_review(call.arguments)):
-            context.deciders.require_reviewer(call.tool.name)
-        if not call.tool.once:
-            return True
-        once = self._once(call)
-        if once.already_done and by == "resume":  # the same text was resumed before, with this same decision
-            decision, seen = Approve(), once.earlier
-        elif edited and by in ("approver", "resume") and not decision.again:
-            seen = once.earlier  # asked again, it might edit its own edit, and so make a repeat look new
-        return self._begin(call, once, decision, seen)
+        elif decision.arguments is not None:
+            self._take_edit(call, decision.arguments, by)
+        if call.status == "pending":
+            call.allow(by)
+            recorded = self.recording.find(call)
+            if call.tool.review and not (recorded and recorded.has_review(call.arguments)):
+                context.deciders.require_reviewer(call.tool.name)
 
-    def _take_edit(self, call: CallState, decision: Approve, by: Decider) -> bool:
-        """Edited arguments go through the schema and the policy again. Says whether there was an edit."""
+    def _take_edit(self, call: CallState, arguments: Json, by: Decider) -> None:
+        """Edited arguments go through the schema and the policy again."""
         try:
-            if decision.arguments is None or canonical(decision.arguments) == canonical(call.arguments):
-                return False
-            call.edit(decision.arguments)
+            if canonical(arguments) == canonical(call.arguments):
+                return
+            call.edit(arguments, self._context.secrets)
         except (TypeError, ValueError) as error:
-            call.refuse(f"Not run: a person changed the arguments, and they are invalid: {error}", by)
-            return True
+            why = f"Not run: a person changed the arguments, and they are invalid: {error}"
+            call.refuse(redact(why, self._context.secrets), by)
+            return
         if call.tool.rule(call.as_call()) == "deny":
             call.deny()
-        return True
 
-    def _begin(self, call: CallState, once: OnceCall, approval: Approve, seen: Operation | None) -> bool:
+    def _begin(self, call: CallState, once: OnceCall, approval: Approve, by: Decider, seen: Operation | None) -> None:
+        """Write the intent down, or reuse the earlier result. If it does neither, someone must be asked again."""
         name, earlier = call.tool.name, once.earlier
-        match gate.judge_repeat(approval, seen, earlier):
-            case "run":
-                call.operation = once.begin(self._context.secrets)
-                if earlier and call.operation:
-                    self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
-                return call.operation is not None
-            case "reuse":
-                assert earlier
-                call.reuse(earlier)
-                return True
-            case "undecided":
-                assert earlier
-                self.questions.forget(call)
-                reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
-                raise ApprovalRequired(
-                    f"{name}: {earlier} Check what took effect, then resume, and choose "
-                    f"Run again (Approve(again=True)){reuse} or Reject."
-                )
-        self.questions.forget(call)
-        return False
+        verdict = gate.judge_repeat(approval, seen, earlier, used_before=by == "resume" and once.has_run)
+        if verdict == "run":
+            call.operation = once.begin(self._context.secrets)
+            if earlier and call.operation:
+                self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
+        elif earlier and verdict == "reuse":
+            call.reuse(earlier)
+        elif earlier and verdict == "undecided":
+            self.questions.forget(call)
+            reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
+            raise ApprovalRequired(
+                f"{name}: {earlier} Check what took effect, then resume, and choose "
+                f"Run again (Approve(again=True)){reuse} or Reject."
+            )
 
     def _once(self, call: CallState) -> OnceCall:
         run, origin = self._run, self._run.origin
         prompt = digest(origin.notebook, run.prompt, origin.row) if origin.notebook else ""
-        place = f"{call.record.iteration}.{call.index}"
-        return OnceCall(self._context.journal, call.tool, call.as_call(), call.suggested, run.id, place, prompt)
+        provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
+        binding = call.binding or Binding(call.tool.function)
+        return OnceCall(self._context.journal, call.tool, binding, call.as_call(), provenance)
 
     def _waiting(self) -> list[ToolCall]:
         """Those that `auto` would allow are listed too, since after a load they need a decision like the rest."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from .._util.text import redact
 from ..approval.deciders import Deciders
 from ..approval.grants import Grants
 from ..errors import Stopped
@@ -65,7 +66,7 @@ class Context:
         instructions = dict.fromkeys([settings.system, *(tool.instructions for tool in self.offered)])
         return Setup(
             tools=[tool.definition for tool in self.offered],
-            system="\n\n".join(filter(None, instructions)) or None,
+            system=redact("\n\n".join(filter(None, instructions)), self.secrets) or None,
             max_tokens=settings.max_tokens,
             reasoning_effort=settings.reasoning_effort,
             params=settings.params or {},

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +12,7 @@ from typing import Self
 
 from .._util.text import redact
 from ..calls import Approve, Reject, ToolCall
+from ..errors import ApprovalRequired
 from ..events import CallDecided, CallFinished
 from ..messages import Result
 from ..tools.invoke import Outcome, finish, invoke
@@ -29,6 +30,7 @@ class Execution:
 
     def __init__(self, context: Context, run: Run, clearance: Clearance) -> None:
         self._context, self._run = context, run
+        self._clearance = clearance
         self._questions, self._recording = clearance.questions, clearance.recording
 
     def __enter__(self) -> Self:
@@ -46,12 +48,26 @@ class Execution:
         """A `once` tool runs alone and here: its intent is written just before, and no engine may retry it."""
         return call.tool.parallel and not call.tool.once
 
-    async def alone(self, call: CallState) -> None:
-        """On the caller's thread, so that the tool can use a connection made in a cell."""
-        self._start(call)
-        await self._deliver(call, self._invocation(call)())
+    async def one_by_one(self, calls: Iterable[CallState]) -> None:
+        """On the caller's thread, so that a tool can use a connection made in a cell."""
+        for call in calls:
+            if await self._clearance.allows(call):
+                self._start(call)
+                await self._deliver(call, self._invocation(call)())
 
-    async def together(self, calls: Sequence[CallState]) -> None:
+    async def together(self, calls: Iterable[CallState]) -> None:
+        """All are decided first, and then those that were allowed overlap."""
+        allowed = []
+        try:
+            for call in calls:
+                if await self._clearance.allows(call):
+                    allowed.append(call)
+        except ApprovalRequired:  # that decision may be hours away, and those before it are made
+            await self._overlap(allowed)
+            raise
+        await self._overlap(allowed)
+
+    async def _overlap(self, calls: Sequence[CallState]) -> None:
         driver, executor = self._context.driver, self._context.settings.executor
         pool = executor or ThreadPoolExecutor(MAX_THREADS, "nbtools-tool")
         futures: dict[CallState, Future[Outcome]] = {}
@@ -118,6 +134,7 @@ class Execution:
         await self._conclude(call)
 
     def _take(self, call: CallState, outcome: Outcome) -> None:
+        call.accept_own_changes()
         returned = not outcome.error
         result = result_of(outcome, self._context.settings.max_result_chars, self._context.secrets)
         if not returned:  # nobody knows how far it got, so the journal keeps no result

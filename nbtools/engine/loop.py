@@ -54,10 +54,10 @@ async def answer_calls(context: Context, conversation: Conversation, run: Run) -
     calls = valid_calls(context, conversation, run)
     with Clearance(context, run, calls) as clearance, Execution(context, run, clearance) as execution:
         await execution.finish_reviews()
-        for overlapping, neighbours in groupby(calls, execution.may_overlap):
-            if overlapping:
-                await execution.together([call for call in neighbours if await clearance.allows(call)])
+        await clearance.take_refusals()
+        still_open = [call for call in calls if call.status == "pending"]
+        for parallel, neighbours in groupby(still_open, execution.may_overlap):
+            if parallel:
+                await execution.together(neighbours)
             else:
-                for call in neighbours:
-                    if await clearance.allows(call):
-                        await execution.alone(call)
+                await execution.one_by_one(neighbours)

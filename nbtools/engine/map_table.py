@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -64,15 +63,6 @@ class Prompts:
         """Equal for rows with equal prompts."""
         return [digest(*map(_fingerprint, cells)) for cells in zip(*self._cells.values(), strict=True)]
 
-    def occurrences(self) -> list[int]:
-        """For each row, how many before it have the same prompt."""
-        seen: Counter[str] = Counter()
-        numbers = []
-        for fingerprint in self.fingerprints():
-            numbers.append(seen[fingerprint])
-            seen[fingerprint] += 1
-        return numbers
-
 
 def _label(labels: Sequence[Any], name: str) -> Any:
     found = [label for label in labels if str(label) == name]
@@ -103,6 +93,8 @@ def _value(name: str, cell: Any, secrets: Sequence[str]) -> Result:
 
 
 def _fingerprint(cell: Any) -> Any:
+    if isinstance(cell, PurePath) and os.path.isfile(cell):
+        return [str(cell), os.path.getsize(cell), os.path.getmtime(cell)]
     if isinstance(cell, str | PurePath):
         return str(cell)
     try:

@@ -1,6 +1,7 @@
 """`Chat.map`: a conversation for each row of a table, all on the caller's thread but for their requests."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from .._util.text import count, digest
+from ..approval.identity import Binding
 from ..errors import ApprovalRequired, NbtoolsError, ProviderError, SettingError, Stopped, StorageError
 from ..events import Notice
 from ..storage.replay import Occurrence
@@ -53,7 +55,7 @@ class Job:
         cell_names.remember(origin.notebook, origin.cell, self._prompts.text)
         earlier = unfinished.pop(self._key(), []) if unfinished else []
         self._rows = earlier or [Row() for _ in self._prompts.index]
-        self._occurrences = self._prompts.occurrences() if context.replay else None
+        self._occurrences = list(self._number_equal_rows()) if context.replay else None
         context.concurrency = self._concurrency
         driver.on_interrupt = self._interrupt
         try:
@@ -64,12 +66,21 @@ class Job:
             if self._done < len(self._rows):
                 unfinished[self._key()] = self._rows
 
-    def _key(self) -> str:
-        """All that shapes the answers. Limits, keys and the number of rows at once may change between tries."""
+    def _asked(self) -> str:
         context, setup = self._context, self._context.setup
-        asked = (setup.tools, setup.system, setup.max_tokens, setup.reasoning_effort, setup.params)
-        rows = (self._prompts.text, self._prompts.fingerprints())
-        return digest(context.model.label, asked, context.settings.tool_choice, self._dry_run, rows)
+        shape = (setup.tools, setup.system, setup.max_tokens, setup.reasoning_effort, setup.params)
+        return digest(context.model.label, shape, context.settings.tool_choice, self._prompts.text)
+
+    def _key(self) -> str:
+        """All that shapes the answers. Limits, keys and a tool's source may be mended between tries."""
+        bound = [Binding(tool.function).look for tool in self._context.tools.values()]
+        return digest(self._asked(), bound, self._dry_run, self._prompts.fingerprints())
+
+    def _number_equal_rows(self) -> Iterator[Occurrence]:
+        asked, seen = self._asked(), Counter[tuple[str, str]]()
+        for label, fingerprint in zip(map(str, self._prompts.index), self._prompts.fingerprints(), strict=True):
+            seen[label, fingerprint] += 1
+            yield self._context.memory.occurrences.of_row(asked + fingerprint, (label, seen[label, fingerprint]))
 
     @property
     def _done(self) -> int:
@@ -154,11 +165,11 @@ class Job:
         if stopped:
             run = stopped.fork(context.memory.ledger.new_run())
             run.origin, run.output, run.usage = origin, self.output, []
-            context.memory.ledger.calls += run.pending
+            context.memory.ledger.calls += run.calls
             return run
         run = new_run(*self._prompts.fill(position, context.secrets), Task(), origin, self.output)
         number(run, context)
-        run.occurrence = Occurrence(self._occurrences[position]) if self._occurrences else None
+        run.occurrence = self._occurrences[position] if self._occurrences else None
         return run
 
     async def _answer(self, row: Row, conversation: Conversation, run: Run) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._util.text import canonical
+from ..approval.identity import Binding
 from ..approval.recorded import Recorded
 from ..storage.replay import RecordedCall
 from .call_state import CallState
@@ -24,6 +25,8 @@ class Recording:
         if entry is None or canonical([entry.tool, entry.proposed]) != canonical(
             [call.tool.name, call.record.proposed]
         ):
+            return None
+        if entry.binding and entry.binding != _look(call):  # it was for another customer, say
             return None
         return Recorded(entry, call.tool, context.journal, context.settings.trust_replay)
 
@@ -47,6 +50,7 @@ class Recording:
             decision=decision,
             review=call.review,
             result=record.sent,
+            binding=_look(call),
         )
         if decision == "approved" and record.decided_by != "replay":
             context.journal.trust(entry.approval_hash)
@@ -54,6 +58,12 @@ class Recording:
             context.journal.trust(entry.release_hash)
         if not context.settings.strict_replay:
             context.replay.record(entry, context.secrets)
+
+
+def _look(call: CallState) -> str:
+    """An ordinary tool runs again, and its objects may hold newer data. A `once` tool's result must be its own."""
+    binding = call.binding or Binding(call.tool.function)
+    return binding.look if call.tool.once and binding.is_bound else binding.fixed
 
 
 def _is_worth_recording(call: CallState) -> bool:

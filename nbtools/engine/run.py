@@ -11,6 +11,7 @@ from ..calls import CallRecord
 from ..events import CallFinished, CallProposed, Event, Replied
 from ..messages import Message, Shortening
 from ..storage.replay import Occurrence
+from ..usage.attribution import Scales
 from ..usage.gauge import Gauge
 from ..usage.rows import Total, Usage
 from .answers import Output
@@ -97,6 +98,7 @@ class Run:
     loaded_from_file: bool = False
     occurrence: Occurrence | None = None  # which of several equal runs this is, in a replay file
 
+    scales: Scales = field(default_factory=Scales)
     gauge: Gauge = field(default_factory=Gauge)
     shortening: Shortening | None = None  # the latest that was made during this run
     interrupted_text: str | None = None  # after an interrupt, the part of an answer that had arrived
@@ -185,19 +187,21 @@ class Run:
 
     def fork(self, number: int | None = None) -> Self:
         """A copy that can go on by itself. It has its own open calls, and none of the decisions about them."""
-        other = replace(self, settled=list(self.settled), usage=list(self.usage), latest=[], markers=[], unseen=False)
+        other = replace(
+            self,
+            settled=list(self.settled),
+            usage=list(self.usage),
+            latest=[],
+            markers=[],
+            scales=Scales(),
+            unseen=False,
+        )
         if number:
             other.number = number
             other.settled = [replace(message, run=number) for message in self.settled]
         other.occurrence = copy(self.occurrence)
-        for call in self.latest:
-            record = call.record
-            if call.status != "pending":
-                record = replace(
-                    record, sent=call.result, status="interrupted" if call.status == "running" else call.status
-                )
-            other.latest.append(CallState(replace(record, run=other.number), call.index, call.problem))
-        other.calls = other.pending
+        other.latest = [call.fork(other.number) for call in self.latest]
+        other.calls = [call for call in other.latest if call.status == "pending" or call.unreviewed]
         return other
 
     def past_events(self) -> Iterator[Event]:

@@ -144,6 +144,10 @@ def reopen(run: Run, settings: Settings, decisions: Mapping[str, Any], output: A
 
 
 async def compact(context: Context, conversation: Conversation) -> None:
+    # A prompt that nothing answered may yet be dropped, and the summary must not go with it.
+    conversation = Conversation([run for run in conversation.runs if run.iteration])
+    if not conversation.runs:
+        raise SettingError("There is no conversation to compact.")
     last = conversation.runs[-1]
     # The summary's cost is counted with the last run's number, but it is no part of that run's reply.
     payer = Run(Task(), last.origin, [], number=last.number, iteration=last.iteration, gauge=last.gauge)

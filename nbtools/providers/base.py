@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from .._util.text import Json, dumps
@@ -49,7 +50,7 @@ class Request:
     @cached_property
     def size(self) -> int:
         """Our estimate of its input, in tokens."""
-        return sum(tokens for _, tokens in self.setup.weights) + sum(message.tokens for message in self.messages)
+        return sum(tokens for _, tokens in self.setup.weights) + sum(map(attrgetter("tokens"), self.messages))
 
 
 @dataclass

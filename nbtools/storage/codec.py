@@ -21,15 +21,23 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
     changed = {}
-    for field in dataclasses.fields(value):
-        held = getattr(value, field.name)
-        if type(held) is not type(field.default) or held != field.default:  # types too, since 0 == 0.0
-            changed[field.name] = held
+    for name, default in _defaults(value.__class__):
+        held = getattr(value, name)
+        if type(held) is not type(default) or held != default:  # types too, since 0 == 0.0
+            changed[name] = held
     return changed
 
 
+@cache
+def _defaults(kind: Any) -> list[tuple[str, Any]]:
+    return [(field.name, field.default) for field in dataclasses.fields(kind)]
+
+
+_encode = json.JSONEncoder(default=_plain, ensure_ascii=False).encode
+
+
 def dump(value: Any, secrets: Iterable[str] = ()) -> str:
-    text = json.dumps(value, default=_plain, ensure_ascii=False)
+    text = _encode(value)
     text = redact(text, (dumps(secret)[1:-1] for secret in secrets))  # as they stand inside a JSON string
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair becomes its JSON escape
 

@@ -124,7 +124,8 @@ class Journal:
                 warnings.warn(f"{error} {advice}", stacklevel=1)
 
     def add_usage(self, row: Usage) -> None:
-        self._rows.append((self._chat, codec.dump(replace(row, row=None))))  # a row's label is the user's data
+        unlabelled = row if row.row is None else replace(row, row=None)  # a row's label is the user's data
+        self._rows.append((self._chat, codec.dump(unlabelled)))
         if time.monotonic() - self._since > BATCH_S:
             self.flush()
 

@@ -29,6 +29,7 @@ class RecordedReply:
     prompt: str  # for people who read the file
     message: Message
     tokens: Tokens
+    occurrence: int | None = None  # 0.1.0 wrote none, and one such reply stands for all equal requests
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,13 @@ class RecordedCall:
     decision: Literal["allowed", "approved", "rejected", "responded"]  # only "approved" is someone's leave to run
     review: Literal["none", "approved", "replaced", "withheld"]
     result: Result
+    binding: str = ""  # a hash of the data that its function was bound to, if any
 
     @property
     def approval_hash(self) -> str:
         """What the journal keeps of an approval."""
-        return digest(self.request, self.index, self.tool, self.source, self.proposed, self.arguments)
+        bound = [self.binding] if self.binding else []
+        return digest(self.request, self.index, self.tool, self.source, self.proposed, self.arguments, *bound)
 
     @property
     def release_hash(self) -> str:
@@ -71,6 +74,12 @@ class Occurrences:
 
     def __init__(self) -> None:
         self._by_request: dict[str, list[Occurrence]] = {}
+        self._rows: dict[str, dict[object, int]] = {}
+
+    def of_row(self, request: str, row: object) -> Occurrence:
+        """A row keeps its number when it is mapped again, in whatever part of its table."""
+        known = self._rows.setdefault(request, {})
+        return Occurrence(known.setdefault(row, len(known)))
 
     def of(self, request: str, cell: str, execution: int | None) -> Occurrence:
         """A cell that is run again takes the place of its own earlier run."""

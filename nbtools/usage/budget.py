@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from ..errors import LimitReached, SettingError, resume_command
 from .gauge import Gauge
 from .prices import Tariff
-from .rows import Tokens, Usage, money, price
+from .rows import BROKEN, Tokens, Usage, money, price
 
 LEAST_TOKENS = 16  # no format takes a lower limit
 
@@ -42,58 +42,72 @@ class Budget:
         self._spent = 0.0
         self._uncounted = 0.0  # the most that requests with no counts can have cost
         self._held: list[float] = []
-        self._waiting_alone = 0
+        self._outgrown = 0  # how many requests wait for a larger share
         self._lengths: deque[int] = deque(maxlen=32)  # of the latest replies
         self._gauge: Gauge | None = None
         self._markup = 1.0  # the most that a gateway has charged, as a multiple of the list price
 
     @contextmanager
-    def queued(self, alone: bool) -> Iterator[None]:
-        """While a request waits to go alone, no other starts, or it might wait for ever."""
-        self._waiting_alone += alone
+    def in_line(self, outgrew: int) -> Iterator[None]:
+        """While a request that outgrew its share waits for a larger one, no new one starts, or it might never go."""
+        self._outgrown += bool(outgrew)
         try:
             yield
         finally:
-            self._waiting_alone -= alone
-            self.turn += alone
+            self._outgrown -= bool(outgrew)
+            self.turn += bool(outgrew)
 
-    def take(self, size: int, gauge: Gauge, max_tokens: int | None, alone: bool) -> Share | None:
-        """A share for a request of this estimated size, or None if it must wait for those under way."""
-        if self._held and (alone or self._waiting_alone or not self._lengths):  # the first shows what rows need
-            return None
-        if self._waiting_alone and not alone:
+    def take(self, size: int, gauge: Gauge, max_tokens: int | None, outgrew: int) -> Share | None:
+        """A share for a request of this estimated size, or None if it must wait for those under way.
+
+        `outgrew` is the length at which its last reply was cut, or 0.
+        """
+        if self._outgrown and not outgrew:
             return None
         gauge = self._gauge or gauge
-        expected = gauge.predict(size)
-        left = self._limit - self._spent - self._uncounted
-        rate = (self._price(expected, 1000) - self._price(expected, 0)) / 1000
-        usual = self._usual_length(left, rate)
-        if self._concurrency > 1 and self._lengths and not alone:
-            # Beside others, a request holds the most that its input can cost, or their errors would add up.
-            tokens = min(usual, max_tokens or usual)
-            amount = self._price(gauge.at_most(size), tokens)
-            if amount <= left - sum(self._held):
-                return self._hold(
-                    Share(amount, size, expected, tokens if rate and tokens != max_tokens else None, False)
-                )
-            if self._held:
-                return None
-        needed = self._price(expected, min(LEAST_TOKENS, max_tokens or LEAST_TOKENS))
-        if needed > left:
-            raise self._reached(f"the next request, about {self._money(needed)}, would pass", needed > self._limit)
-        affordable = max(int((left - self._price(expected, 0)) / rate), LEAST_TOKENS) if rate else None
-        bound = None if affordable is None or affordable >= (max_tokens or affordable + 1) else affordable
-        return self._hold(Share(left, size, expected, bound, True))
-
-    def _usual_length(self, left: float, rate: float) -> int:
-        """Long enough for nearly every reply. A longer one is paid for twice, so shares leave most of the budget."""
-        second_longest = sorted(self._lengths)[-2:][0] if self._lengths else 0
-        fair = int(left / (4 * self._concurrency) / rate) if rate else 0
-        return max(fair, 2 * second_longest, 4 * LEAST_TOKENS)
-
-    def _hold(self, share: Share) -> Share:
-        self._held.append(share.amount)
+        share = self._part(size, gauge, max_tokens, outgrew)
+        if share is None and not self._held:
+            share = self._all(size, gauge, max_tokens)
+        if share:
+            self._held.append(share.amount)
         return share
+
+    @property
+    def _left(self) -> float:
+        return self._limit - self._spent - self._uncounted
+
+    def _rate(self, input: int) -> float:
+        """The price of one token of output."""
+        return (self._price(input, 1000) - self._price(input, 0)) / 1000
+
+    def _part(self, size: int, gauge: Gauge, max_tokens: int | None, outgrew: int) -> Share | None:
+        """A share that leaves room for others. The first request has none, since it shows what the rest need."""
+        if self._concurrency == 1 or not self._lengths:
+            return None
+        expected = gauge.predict(size)
+        rate = self._rate(expected)
+        # A reply that outgrows its share is paid for twice. So shares are long enough for nearly every reply, and
+        # otherwise so small that cutting them all would waste little.
+        second_longest = sorted(self._lengths)[-2:][0]
+        small = int(self._left / (32 * self._concurrency) / rate) if rate else 0
+        tokens = max(2 * second_longest, small, 4 * LEAST_TOKENS)
+        tokens = min(tokens, max_tokens or tokens)
+        # It holds the most that its input can cost, or the errors of all the estimates would add up.
+        amount = self._price(gauge.at_most(size), tokens)
+        if tokens < 2 * outgrew or amount > self._left - sum(self._held):
+            return None
+        return Share(amount, size, expected, tokens if rate and tokens != max_tokens else None, is_all=False)
+
+    def _all(self, size: int, gauge: Gauge, max_tokens: int | None) -> Share:
+        expected = gauge.predict(size)
+        needed = self._price(expected, min(LEAST_TOKENS, max_tokens or LEAST_TOKENS))
+        if needed > self._left:
+            raise self._reached(f"the next request, about {self._money(needed)}, would pass", needed > self._limit)
+        tokens = None
+        if rate := self._rate(expected):
+            affordable = max(int((self._left - self._price(expected, 0)) / rate), LEAST_TOKENS)
+            tokens = None if max_tokens and max_tokens <= affordable else affordable
+        return Share(self._left, size, expected, tokens, is_all=True)
 
     def settle(self, share: Share, rows: Sequence[Usage]) -> None:
         """Give a share back, and charge what its request used."""
@@ -101,10 +115,7 @@ class Budget:
         self.turn += 1
         for row in rows:
             used, amount = row.tokens, row.cost.amount
-            # With no count, each character that came may have been a token.
-            written = (
-                min(row.streamed_chars, share.tokens or row.streamed_chars) if used.output is None else used.output
-            )
+            written = min(row.most_output, share.tokens or row.most_output) if used.output is None else used.output
             if amount is None:
                 self._uncounted += self._price(used.input or share.input, written)
             else:
@@ -113,7 +124,7 @@ class Budget:
                 self._markup *= max(1, (amount or 0) / listed)
             if used.input:
                 self._gauge = Gauge().after(share.size, used.input)
-            if row.finish_reason not in ("error", "interrupted"):
+            if row.finish_reason not in BROKEN and not share.cut(row.finish_reason, used.output):
                 self._lengths.append(written)
 
     def cut_off(self) -> LimitReached:

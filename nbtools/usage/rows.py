@@ -9,6 +9,8 @@ from .._util.text import count
 from .attribution import Weights
 from .prices import Tariff
 
+BROKEN = ("error", "interrupted")  # the finish reasons of requests that brought no reply
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -50,7 +52,7 @@ class Usage:
     cell: str | None = None
     row: str | None = None  # the label of its row in a `map`
     weights: Weights = field(default_factory=dict, repr=False)
-    streamed_chars: int = field(default=0, repr=False)
+    most_output: int = field(default=0, repr=False)  # if its output was not counted, the most tokens it can have had
 
     @cached_property
     def cost(self) -> Cost:
@@ -97,7 +99,7 @@ class Total:
 
     def add(self, row: Usage) -> None:
         tokens, cost = row.tokens, row.cost
-        if row.finish_reason not in ("error", "interrupted", "summary"):
+        if row.finish_reason not in (*BROKEN, "summary"):
             self.iterations += 1
         self.input_tokens += tokens.input or 0
         self.output_tokens += tokens.output or 0

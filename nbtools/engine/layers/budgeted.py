@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...events import Retrying
 from ...providers.base import Request
-from ...usage.budget import Budget, Share
+from ...usage.budget import LEAST_TOKENS, Budget, Share
 from ..context import Context
 from ..run import Run
 from .base import Responder, Response
@@ -19,23 +19,28 @@ class Budgeted:
     async def respond(self, request: Request) -> Response:
         budget = self._context.budget
         assert budget
-        response, share = await self._within(budget, request, alone=False)
-        if share.cut(response.message.finish_reason, response.tokens.output) and not share.is_all:
+        outgrew = 0
+        while True:
+            response, share = await self._within(budget, request, outgrew)
+            if not share.cut(response.message.finish_reason, response.tokens.output):
+                return response
+            if share.is_all:
+                raise budget.cut_off()
+            outgrew = share.tokens or 0
             self._context.emit(Retrying("The reply was longer than its share of max_cost.", 0))
-            response, share = await self._within(budget, request, alone=True)
-        if share.cut(response.message.finish_reason, response.tokens.output):
-            raise budget.cut_off()
-        return response
 
-    async def _within(self, budget: Budget, request: Request, alone: bool) -> tuple[Response, Share]:
-        context, run = self._context, self._run
-        with budget.queued(alone):
-            while not (share := budget.take(request.size, run.gauge, request.setup.max_tokens, alone)):
+    async def _within(self, budget: Budget, request: Request, outgrew: int) -> tuple[Response, Share]:
+        context, run, setup = self._context, self._run, request.setup
+        choices = setup.params["n"] if isinstance(setup.params.get("n"), int) and setup.params["n"] > 1 else 1
+        longest = setup.max_tokens and setup.max_tokens * choices  # each choice is paid for
+        with budget.in_line(outgrew):
+            while not (share := budget.take(request.size, run.gauge, longest, outgrew)):
                 turn = budget.turn
                 await context.driver.until(lambda: budget.turn != turn or context.halted)  # noqa: B023
                 context.checkpoint()
+        tokens = share.tokens and max(share.tokens // choices, LEAST_TOKENS)
         rows = len(run.usage)
         try:
-            return await self._inner.respond(replace(request, token_budget=share.tokens)), share
+            return await self._inner.respond(replace(request, token_budget=tokens)), share
         finally:
             budget.settle(share, run.usage[rows:])

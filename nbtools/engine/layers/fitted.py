@@ -19,7 +19,10 @@ from .base import Responder, Response
 FULL = 0.875  # past this, shorten
 KEPT = 0.1  # the latest steps stay whole up to this
 ROOMY = 0.45  # if stubs do not bring it under this, summarise
-SMALLEST_LISTED = 25_000  # tokens; below this it is not worth 0.2 s to load the list of windows
+
+# The price list also has windows. It takes 0.1 s to load, so it is consulted only above these sizes, in tokens.
+# A reseller's window may differ from the maker's, and is better learned from a refusal, which is free.
+LISTED_ABOVE, RESOLD_ABOVE = 4_000, 100_000
 
 SUMMARISE = (
     "Below are notes on the earlier part of a conversation between a user and an assistant with tools. Summarise them "
@@ -60,7 +63,8 @@ class Fitted:
 
     def _window(self, size: int) -> int | None:
         context = self._context
-        return context.window or (context.tariff.window(context.model.name) if size > SMALLEST_LISTED else None)
+        worth_looking = size > (LISTED_ABOVE if context.tariff.basis == "list" else RESOLD_ABOVE)
+        return context.window or (context.tariff.window(context.model.name) if worth_looking else None)
 
     def _as_sent(self, request: Request) -> Request:
         made = self._conversation.shortening
@@ -82,8 +86,12 @@ class Fitted:
         """By hand: summarise all but the last step."""
         before = self._size(request)
         cut = shortening.step_before(request.messages, 0)
-        await self._summarise(request.messages, cut, self._window(SMALLEST_LISTED + 1) or 4 * SMALLEST_LISTED)
-        self._tell(request, before, "the earlier steps are summarised")
+        made = self._conversation.shortening
+        await self._summarise(request.messages, cut, self._window(before) or max(before, 32_000))
+        if self._conversation.shortening is made:
+            self._context.emit(Notice("There is nothing more to summarise."))
+        else:
+            self._tell(request, before, "the earlier steps are summarised")
 
     async def _make_room(self, request: Request, window: int, refused: bool) -> bool:
         """Go through the ways, gentlest first, until there is enough room. False if none made any."""
@@ -98,7 +106,7 @@ class Fitted:
             how = "the oldest steps are summarised, and the model can read their results again"
         if self._size(request) > window or (refused and self._size(request) >= before):
             self._stub(messages, len(messages))
-            how = "even the latest results did not fit, so the model will read them in parts"
+            how = "even the latest results are left out, and the model can read them in parts"
         if self._size(request) >= before:
             return False
         self._tell(request, before, how)
@@ -108,8 +116,8 @@ class Fitted:
         return self._run.gauge.predict((request if as_it_is else self._as_sent(request)).size)
 
     def _tell(self, request: Request, before: int, how: str) -> None:
-        sizes = f"from about {before:,} tokens to {self._size(request):,}"
-        self._context.emit(Notice(f"Shortened what is sent, {sizes}: {how}."))
+        sizes = f"What is sent goes from about {before:,} tokens to {self._size(request):,}."
+        self._context.emit(Notice(f"To save room, {how}. {sizes}"))
 
     def _stub(self, messages: Sequence[Message], cut: int) -> None:
         made = self._conversation.shortening or Shortening()
@@ -128,13 +136,16 @@ class Fitted:
     async def _summary(self, earlier: str, notes: Iterable[str], window: int) -> str:
         """Notes that are themselves too long for the window are folded in, a part at a time."""
         limit = min(window // 3, 12_000)  # characters, so about a twelfth of the window
-        setup = replace(self._context.setup, tools=(), system=None)
+        setup = replace(self._context.setup, tools=(), system=None, max_tokens=None)
         summary = earlier
         for part in _parts(notes, window):  # even at a token for each two characters, that is half the window
             known = f"Summary so far: {summary}\n" if summary else ""
             prompt = Message("user", f"{SUMMARISE.format(words=limit // 8)}\n\n{known}{part}")
             response = await self._summariser.respond(Request(setup, [prompt], purpose="summary"))
-            summary = shorten(response.message.text.strip() or known + part, limit)
+            written = response.message.text.strip() if response.message.finish_reason == "stop" else ""
+            if not written:
+                self._context.emit(Notice("The model gave no whole summary, so the latest notes stand in for one."))
+            summary = shorten(written, limit) or shorten(summary, limit // 2) + "\n" + part[-limit // 2 :]
         return summary
 
 

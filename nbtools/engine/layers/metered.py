@@ -9,13 +9,14 @@ from ..._util.threads import spawn
 from ...events import Delta, UsageCounted
 from ...messages import Message
 from ...providers.base import Progress, Request
-from ...usage.attribution import weigh
-from ...usage.rows import Tokens, Usage
+from ...usage.rows import BROKEN, Tokens, Usage
 from ..context import Context
 from ..run import Run
 from .base import Response
 
 NOTHING_USED = Tokens(0, 0, 0, 0, 0)
+LONGEST_REPLY = 128_000  # tokens
+HIDDEN_RATE = 1000  # tokens a second; no model that hides its reasoning comes near it
 
 
 class Metered:
@@ -45,46 +46,79 @@ class Metered:
                 while deltas:
                     context.emit(deltas.popleft())
             message = Message("assistant", finish_reason="error") if future.exception() else future.result()
-            return Response(future.result(), progress.tokens())
         finally:
             if not future.done():
                 progress.abandoned = True
                 progress.hang_up()
             if message.finish_reason == "interrupted" and request.purpose == "reply":
                 self._run.interrupted_text = "".join(progress.text).encode(errors="replace").decode()
+            tokens = _used(progress, message)
             if progress.sent or not future.done():
-                self._count(request, message, progress, start)
+                self._count(request, message, tokens, progress, start)
+        return Response(future.result(), tokens)
 
-    def _count(self, request: Request, message: Message, progress: Progress, start: float) -> None:
-        tokens = NOTHING_USED if progress.refused else progress.tokens()
-        broken = message.finish_reason in ("error", "interrupted")
-        if broken and (tokens.output or 0) < progress.size // 8:  # that count came before the text did
-            tokens = replace(tokens, output=None, reasoning=None)
-        streamed = request.setup.stream and progress.first_token
-        row = usage_row(self._context, self._run, request, message, tokens, time.perf_counter() - start)
-        row = replace(row, first_token_s=streamed - start if streamed else None, streamed_chars=progress.size)
+    def _count(self, request: Request, message: Message, tokens: Tokens, progress: Progress, start: float) -> None:
+        first_token = progress.first_token if request.setup.stream else None
+        row = usage_row(
+            self._context,
+            self._run,
+            request,
+            Response(message, tokens),
+            latency_s=time.perf_counter() - start,
+            first_token_s=first_token and first_token - start,
+            most_output=_most_output(request, message, progress, start) if tokens.output is None else 0,
+        )
         self._context.journal.add_usage(row)
         count(self._context, self._run, request, row)
 
 
-def usage_row(context: Context, run: Run, request: Request, message: Message, tokens: Tokens, seconds: float) -> Usage:
-    summarised = request.purpose == "summary" and message.finish_reason not in ("error", "interrupted")
+def _most_output(request: Request, message: Message, progress: Progress, start: float) -> int:
+    """Each character that came may have been a token, and a reply that broke off may have had more that never came."""
+    if message.finish_reason not in BROKEN:
+        return progress.size
+    now = time.perf_counter()
+    if not request.setup.stream or now - start >= request.setup.timeout:  # the provider may have gone on to the end
+        return request.setup.max_tokens or LONGEST_REPLY
+    return progress.size + int(HIDDEN_RATE * ((progress.first_token or now) - start))
+
+
+def _used(progress: Progress, message: Message) -> Tokens:
+    if progress.refused:
+        return NOTHING_USED
+    tokens = progress.tokens()
+    if message.finish_reason in BROKEN and (tokens.output or 0) < progress.size // 8:
+        return replace(tokens, output=None, reasoning=None)  # that count came before the text did
+    return tokens
+
+
+def usage_row(
+    context: Context,
+    run: Run,
+    request: Request,
+    response: Response,
+    latency_s: float = 0,
+    first_token_s: float | None = None,
+    most_output: int = 0,
+) -> Usage:
+    message = response.message
+    summarised = request.purpose == "summary" and message.finish_reason not in BROKEN
     return Usage(
         run=run.number,
         iteration=run.iteration + 1,
-        started=datetime.now(UTC) - timedelta(seconds=seconds),
+        started=datetime.now(UTC) - timedelta(seconds=latency_s),
         provider=context.model.provider,
         model=context.model.name,
-        tokens=tokens,
-        tariff=context.tariff,
-        latency_s=seconds,
-        first_token_s=None,
+        tokens=response.tokens,
+        tariff=replace(context.tariff, basis="replayed") if response.replayed else context.tariff,
+        latency_s=latency_s,
+        first_token_s=first_token_s,
+        most_output=most_output,
         tool_calls=len(message.calls),
         finish_reason="summary" if summarised else message.finish_reason,
         notebook=run.origin.notebook,
         cell=run.origin.cell,
         row=run.origin.row,
-        weights=weigh(request.setup.weights, request.messages, message),
+        weights=run.scales.weigh(request.setup.weights, request.messages, message),
     )
 
 

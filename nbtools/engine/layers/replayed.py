@@ -26,27 +26,30 @@ class Replayed:
         )
 
     async def respond(self, request: Request) -> Response:
-        context, key = self._context, self._key(request)
-        recorded = self._replay.replies.get(key)
+        context, replies = self._context, self._replay.replies
+        shared = digest(self._asked, request.tool_choice, [message.digest for message in request.messages])
+        occurrence = 0 if request.purpose == "summary" else self._occurrence(shared)
+        key = digest(shared, occurrence) if occurrence else shared
+        recorded = replies.get(key)
+        if recorded is None and shared in replies and replies[shared].occurrence is None:
+            recorded = replies[shared]
         if recorded and not self._is_failure(recorded):
-            row = usage_row(context, self._run, request, recorded.message, recorded.tokens, 0)
-            count(context, self._run, request, replace(row, tariff=replace(row.tariff, basis="replayed")))
-            return Response(recorded.message, recorded.tokens, key, replayed=True)
+            response = Response(recorded.message, recorded.tokens, key, replayed=True)
+            count(context, self._run, request, usage_row(context, self._run, request, response))
+            return response
         self._go_live()
         response = await self._inner.respond(request)
         prompt = shorten(request.messages[-1].text, 200)
-        self._replay.record(RecordedReply("reply", key, prompt, response.message, response.tokens), context.secrets)
+        entry = RecordedReply("reply", key, prompt, response.message, response.tokens, occurrence)
+        self._replay.record(entry, context.secrets)
         return replace(response, replay_key=key)
 
-    def _key(self, request: Request) -> str:
-        run = self._run
-        key = digest(self._asked, request.tool_choice, [message.digest for message in request.messages])
-        if request.purpose == "summary":
-            return key
+    def _occurrence(self, request: str) -> int:
+        run, origin = self._run, self._run.origin
         if run.occurrence is None:
-            origin = run.origin
-            run.occurrence = self._context.memory.occurrences.of(key, origin.cell or origin.source, origin.execution)
-        return digest(key, run.occurrence.number) if run.occurrence.number else key
+            cell = origin.cell or origin.source
+            run.occurrence = self._context.memory.occurrences.of(request, cell, origin.execution)
+        return run.occurrence.number
 
     def _is_failure(self, recorded: RecordedReply) -> bool:
         """A reply that was cut off fails a row or a typed answer, and those deserve another try."""
