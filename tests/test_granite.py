@@ -104,3 +104,21 @@ def test_in_a_kernel_it_prints_nothing_and_interrupt_stops_it_working(tmp_path, 
         assert any(cpu_in(0.5) < 0.05 for _ in range(20))
         assert kernel.value("chat.set(max_tokens=2, params={}) or bool(chat.ask('Hi').text)")
     assert "llama" not in "".join(capfd.readouterr())
+
+
+def test_a_long_run_finishes_in_a_small_window():
+    pages = []
+
+    @tool(approve="auto")
+    def read_page(n: int) -> str:
+        """Read one page of the log."""
+        pages.append(n)
+        rest = f"The code is not on this page. Call read_page with n={n + 1} now."
+        return "The ship left the harbour at dawn. " * 25 + rest if n < 8 else "The secret code is 4711."
+
+    chat = Chat("local", tools=[read_page], context_tokens=1536, max_tokens=60, params={"cache_prompt": True})
+    reply = chat.ask(
+        "Find the secret code in the log. Start with page 1, and keep calling read_page until you find it."
+    )
+    assert pages == list(range(1, 9)) and "4711" in reply.text
+    assert sum(message.tokens for message in chat.messages) > 1536 > chat.usage.input_tokens.max()

@@ -55,3 +55,13 @@ def test_a_real_model_calls_a_tool_through_approval(api, stream):
     assert "18 degrees and sunny" in second
     assert second.count(chat.calls.call_id[0]) >= 2  # on the call and on its result
     assert chat.usage[["input_tokens", "output_tokens"]].values.tolist() == [own_counts(r.text) for r in replies]
+
+
+def test_a_real_servers_refusal_teaches_its_window_and_the_conversation_goes_on():
+    url = os.environ.get("NBTOOLS_LIVE_URL")
+    need(url, "NBTOOLS_LIVE_URL names no model server")
+    chat = Chat("live", base_url=url, max_tokens=8, timeout=170)
+    for day in range(4):
+        chat.ask(f"Day {day}. " + "The ship left the harbour at dawn. " * 150)
+    endings = chat.usage.finish_reason.tolist()
+    assert endings.count("error") == 1 and "summary" in endings and len(chat.messages) == 8
