@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from support import run_calls
 from wire import KEY, calls
 
-from nbtools import approve_all, tool
+from nbtools import Approve, Reject, approve_all, tool
 from nbtools.testing import call
 
 pytestmark = pytest.mark.slow
@@ -220,3 +220,25 @@ def test_a_dask_worker_that_dies_gives_an_error_result_and_the_cluster_goes_on(s
 def test_a_pool_process_that_dies_gives_an_error_result(shell):
     with process_pool() as pool:
         assert "BrokenProcessPool" in run(define(shell, DYING), pool, call("die"))[0].sent.text
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_a_review_covers_all_that_a_worker_prints(capfd, released):
+    def salary():
+        import subprocess
+        import sys
+
+        print("printed 111")
+        subprocess.run([sys.executable, "-c", "print('child 222')"], check=True)
+        return "result 333"
+
+    decision = Approve() if released else Reject("Private")
+    with process_pool() as pool:  # Started here, so that its descriptors are those that are captured.
+        made = tool(salary, approve="auto", parallel=True, review=True)
+        (record,) = run_calls([made], call("salary"), executor=pool, reviewer=lambda *_: decision)
+    seen = "".join(capfd.readouterr())
+    if released:
+        assert (record.sent.text, record.printed) == ("result 333", "printed 111\nchild 222\n")
+    else:
+        kept = f"{seen} {record.sent} {record.printed} {record.outputs} {record.result}"
+        assert record.status == "withheld" and not any(part in kept for part in ("printed 1", "child 2", "result 3"))

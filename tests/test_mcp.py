@@ -72,6 +72,11 @@ def test_images_and_errors_come_through(shop):
     assert failed.sent.is_error and "Out of stock" in failed.sent.text
 
 
+def test_an_error_keeps_its_picture(shop):
+    (failed,) = run_calls(shop, call("click"))
+    assert (failed.status, len(failed.sent.images)) == ("error", 1) and "No such button\n[image]" in failed.sent.text
+
+
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_a_timeout_and_a_dead_server_give_error_results(transport):
     with address(transport) as where, McpServer(where, timeout=4) as server:

@@ -375,3 +375,42 @@ def test_a_bad_attachment_is_refused_before_anything_is_sent(server, tmp_path, n
     with pytest.raises(SettingError, match=why):
         server.chat().ask("Look", tmp_path / name)
     assert not server.requests
+
+
+def test_a_buffer_gives_all_that_was_written_to_it():
+    picture, report = io.BytesIO(), io.StringIO()
+    Image.new("RGB", (4, 4)).save(picture, "png")
+    report.write("a,b\n1,2")
+    assert (text(report), text({"csv": report})) == ("a,b\n1,2", '{"csv":"a,b\\n1,2"}')
+    assert len(run(lambda: picture).sent.images) == len(attach(picture, 100).images) == 1
+
+
+def test_a_tensor_gives_its_values():
+    class Tensor:
+        """As in PyTorch and JAX, each item is a tensor, and one with no axis cannot be iterated."""
+
+        def __init__(self, array):
+            self.array = np.asarray(array)
+            self.ndim = self.array.ndim
+
+        def __iter__(self):
+            return map(Tensor, self.array)
+
+        def tolist(self):
+            return self.array.tolist()
+
+    assert (text(Tensor([[1.5, 2.25]])), text(Tensor(3))) == ("[[1.5,2.25]]", "3")
+
+
+def sent_picture(image):
+    return Image.open(io.BytesIO(base64.b64decode(render(image, 100).images[0].data)))
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("uint16", 60_000), ("int32", 4000), ("float32", 1), ("float32", 255)])
+def test_a_deep_image_keeps_its_shades(dtype, top):
+    image = Image.fromarray(np.array([[0, top / 2, top]]).astype(dtype))
+    assert np.asarray(sent_picture(image)).tolist() == [pytest.approx([0, 127, 255], abs=1)]
+
+
+def test_a_thin_strip_is_not_scaled_to_nothing():
+    assert sent_picture(Image.new("L", (9000, 1))).size == (2000, 1)

@@ -148,3 +148,10 @@ def test_displaying_a_cursor_does_not_use_it_up(shell):
     rows = duckdb.connect().execute("select 7 as n")
     with capturing_displays(shell):
         assert sent(lambda: display(rows) or rows).text.endswith("n\n7")
+
+
+def test_a_lazy_frames_column_name_is_not_taken_for_a_pattern():
+    import polars
+
+    frame = tables.excerpt(polars.LazyFrame({"*": [1], "^a$": [2], "a": [3]})).frame
+    assert frame.to_dict("list") == {"*": [1], "^a$": [2], "a": [3]}

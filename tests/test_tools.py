@@ -2,9 +2,11 @@
 
 import enum
 import functools
+import gc
 import io
 import json
 import os
+import re
 import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -16,11 +18,11 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from support import run_calls
 
 from nbtools import Chat, Tool, ToolDefinitionError, tool
-from nbtools.testing import Call
+from nbtools.testing import Call, ScriptedModel
 
 
 def run(function, arguments):
@@ -439,6 +441,7 @@ def test_a_tool_follows_its_function_through_autoreload(shell, tmp_path, monkeyp
         write(
             age, parameters="berth: str, nights: int = 1", doc="New.", body=f"berth * {factor}", more=more.format(age)
         )
+        gc.collect()  # A class that has been replaced is forgotten, unless something holds it.
         shell.run("pass")
         for made, fingerprints in zip(tools, seen, strict=True):
             assert (made.definition["description"], list(properties(made))) == ("New.", ["berth", "nights"])
@@ -467,3 +470,63 @@ def test_langchain_tools_work():
     records = run_calls([double, later], *proposed, Call("later", {"type": "a", "dry_run": True}))
     assert [r.result for r in records[:2]] == ["4 Thursday", "tool_call"] and records[2].status == "invalid"
     assert tool(double).description == "Twice." and "2 * n" in tool(double).source
+
+
+def test_the_name_description_and_schema_can_be_assigned():
+    made = taking(int)
+    assert made.definition["name"] == "echo"
+    made.name, made.description = "repeat", "Says it again."
+    made.schema = taking(str).schema
+    assert (made.definition["name"], made.definition["description"]) == ("repeat", "Says it again.")
+    assert run(made, {"x": "a"}).result == ["a"]
+    with pytest.raises(ToolDefinitionError, match="must be text"):
+        made.description = 5
+
+
+BACKTRACKS = r"^(a+)+$|!"  # Python's `re` would take years to find the "!" after many a's.
+
+
+class Compiled(BaseModel):
+    text: str = Field(pattern=re.compile(BACKTRACKS))
+
+
+class Configured(BaseModel):
+    model_config = ConfigDict(regex_engine="python-re")
+    text: str = Field(pattern=BACKTRACKS)
+
+
+@pytest.mark.parametrize("kind", [Compiled, Configured])
+def test_a_pattern_for_pythons_engine_is_matched_in_bounded_time(kind):
+    text = "a" * 60 + "!"
+    (given,) = run(taking(kind), {"x": {"text": text}}).result
+    assert (type(given), given.text) == (kind, text)
+    assert run(taking(kind), {"x": {"text": "b"}}).status == "invalid"
+
+
+def test_a_compiled_pattern_keeps_its_flags_and_its_say_in_a_union():
+    code = Annotated[str, Field(pattern=re.compile("^[a-z]+$", re.IGNORECASE))]
+    assert [run(taking(code), {"x": text}).status for text in ("ABC", "A1")] == ["ok", "invalid"]
+    assert run(taking(code | date), {"x": "2027-05-01"}).result == [date(2027, 5, 1)]
+
+
+def test_choices_in_a_docstrings_type_are_sent():
+    def sort(kind: str, limit: int):
+        """Sort.
+
+        Parameters
+        ----------
+        kind : {'quick', 'stable'}
+            How.
+        limit : int
+            How many.
+        """
+
+    assert [part["description"] for part in properties(sort).values()] == ["How. ({'quick', 'stable'})", "How many."]
+
+
+@pytest.mark.parametrize("kind", [5, [int], {"city": str}, lambda city: city, list[lambda city: city]])
+def test_an_annotation_that_is_no_type_is_refused(kind):
+    with pytest.raises(ToolDefinitionError, match="'x'"):
+        taking(kind)
+    with pytest.raises(ToolDefinitionError, match="not a type"):
+        Chat(ScriptedModel()).ask("Go", output=kind)

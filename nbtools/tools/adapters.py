@@ -1,11 +1,13 @@
 """Has pydantic read a type, including some that it would refuse."""
 
 import math
+import re
 import sys
 import typing
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -14,6 +16,7 @@ from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from .._util.text import Json
+from .patterns import expression_of, matcher, timed
 
 
 def adapt(kind: Any, scientific: bool = False) -> tuple[Json, Callable[[str], Any]]:
@@ -29,10 +32,23 @@ def adapt(kind: Any, scientific: bool = False) -> tuple[Json, Callable[[str], An
             adapter = _adapter(kind)
         except UserWarning as warning:
             raise TypeError(str(warning)) from None
-        if not scientific:
-            return adapter.json_schema(), adapter.validate_json
-        core = _with_scalars(adapter.core_schema)
-        return GenerateJsonSchema().generate(core), SchemaValidator(core).validate_json
+        core = _rewritten(adapter.core_schema, _with_scalar) if scientific else adapter.core_schema
+        full = _JsonSchema().generate(core)
+    nodes = _nodes(core)
+    if any(node["type"] == "call" and not isinstance(node["function"], type) for node in nodes):
+        raise TypeError("a function is not a type")  # pydantic would call it on the model's values, before approval.
+    if any(map(_backtracks, nodes)):
+        return full, partial(_in_time, _rebuilt(_rewritten(core, _with_bounded_pattern)).validate_json)
+    return full, SchemaValidator(core).validate_json if scientific else adapter.validate_json
+
+
+class _JsonSchema(GenerateJsonSchema):
+    """pydantic's own drops a compiled pattern's flags, so that valid text would be refused."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> Json:
+        return super().str_schema(schema) | (
+            {"pattern": expression_of(schema["pattern"])} if "pattern" in schema else {}
+        )
 
 
 def _adapter(kind: Any) -> TypeAdapter[Any]:
@@ -60,17 +76,60 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
                 undo.callback(delattr, heir, "__orig_bases__")
 
 
-def _with_scalars(node: Any) -> Any:
-    """A copy of a core schema, in which each bare instance check is replaced by a conversion from JSON."""
+def _rewritten(node: Any, change: Callable[[Json], Any]) -> Any:
+    """A copy of a core schema, with this change made to each of its parts."""
     if type(node) is list or type(node) is tuple:
-        return type(node)(map(_with_scalars, node))
+        return type(node)(_rewritten(item, change) for item in node)
     if type(node) is not dict:
         return node
-    if node.get("type") == "is-instance":
-        return {**_scalar(node["cls"]), "metadata": node.get("metadata", {})}
+    if not isinstance(node.get("type"), str):  # It holds parts by name, or is a config.
+        return {key: _rewritten(value, change) for key, value in node.items()}
     # The first two hold data. In the third, pydantic has its own JSON form for the class, as for a Path.
-    kept = ("default", "metadata", "python_schema") if isinstance(node.get("type"), str) else ()
-    return {key: value if key in kept else _with_scalars(value) for key, value in node.items()}
+    kept = ("default", "metadata", "python_schema")
+    return change({key: value if key in kept else _rewritten(value, change) for key, value in node.items()})
+
+
+def _nodes(core: Any) -> list[Json]:
+    found: list[Json] = []
+    _rewritten(core, found.append)
+    return found
+
+
+def _backtracks(node: Json) -> bool:
+    """Whether pydantic would match a pattern with Python's `re`, which cannot be stopped."""
+    engine = node.get("regex_engine") or node.get("config", {}).get("regex_engine")
+    return isinstance(node.get("pattern"), re.Pattern) or engine == "python-re"
+
+
+def _with_bounded_pattern(node: Json) -> Any:
+    if node["type"] != "str" or "pattern" not in node:
+        return node
+    expression = expression_of(node.pop("pattern"))
+
+    def check(text: str) -> str:
+        if not matcher(expression)(text):
+            raise ValueError(f"it does not match {expression!r}")
+        return text
+
+    return core_schema.no_info_after_validator_function(check, node, ref=node.pop("ref", None))
+
+
+def _rebuilt(core: Any) -> SchemaValidator:
+    """Without this flag, which old versions lack, a model's own validator is used in place of our changed copy."""
+    try:
+        return SchemaValidator(core, _use_prebuilt=False)
+    except TypeError:
+        return SchemaValidator(core)
+
+
+def _in_time(validate: Callable[[str], Any], text: str) -> Any:
+    with timed():
+        return validate(text)
+
+
+def _with_scalar(node: Json) -> Any:
+    """A bare instance check becomes a conversion from JSON."""
+    return {**_scalar(node["cls"]), "metadata": node.get("metadata", {})} if node["type"] == "is-instance" else node
 
 
 def _scalar(kind: type) -> Any:

@@ -26,10 +26,16 @@ def split(text: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
         names = [name.strip() for name in entry.arg_name.split(",")]
         if any(name.lstrip("*\\") in parameters for name in names):
             rest = _without(entry, rest)
-            if entry.description:
-                notes |= dict.fromkeys(names, " ".join(entry.description.split()))
+            if note := _note(entry):
+                notes |= dict.fromkeys(names, note)
     rest = re.sub(r"\n{3,}", "\n\n", _EMPTY_SECTION.sub("", rest)).strip()
     return _compact(parsed, rest) or rest, notes
+
+
+def _note(entry: Any) -> str:
+    """A type is left to the annotation, unless it lists choices or has a figure, as in `{'fast', 'slow'}`."""
+    kind = f"({entry.type_name})" if re.search(r"""[{'"]|\b\d""", entry.type_name or "") else ""
+    return " ".join(f"{entry.description or ''} {kind}".split())
 
 
 def _without(entry: Any, text: str) -> str:

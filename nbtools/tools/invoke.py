@@ -12,10 +12,11 @@ from typing import Any
 from .._util.interrupts import interruptible
 from ..calls import Output, ToolCall
 from ..errors import NbtoolsError
+from ..messages import Media
 from .capture import Capture, running_call
 from .capture import outside_any_call as outside_any_call
+from .cursors import read_stream
 from .outputs import printed_text
-from .tables import read_stream
 
 MAX_ITEMS = 1_000_000  # This many are taken from an iterator that a tool returns.
 
@@ -34,6 +35,7 @@ class Outcome:
     value: Any = None
     error: str = ""  # for the model
     traceback: str = ""  # for the person
+    error_media: tuple[Media, ...] = field(default=(), repr=False, kw_only=True)
     printed: str = ""
     duration_s: float = 0
     private: bool = False  # it is to be reviewed
@@ -42,11 +44,12 @@ class Outcome:
     secrets: Sequence[str] = field(default=(), repr=False)
 
     def fail(self, error: BaseException) -> None:
-        """Record an exception, without the frames of ours that lead to the tool."""
+        """Record an exception, without the frames of ours that lead to the tool. Pictures may come with it."""
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("nbtools.", "asyncio.")):
             frames = frames.tb_next
         self.error = "".join(traceback.format_exception_only(error)).strip()
+        self.error_media = getattr(error, "nbtools_media", ())
         self.traceback = "".join(traceback.format_exception(type(error), error, frames))
 
 

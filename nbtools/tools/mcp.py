@@ -17,8 +17,6 @@ from urllib.parse import urlsplit
 from .._util.text import pretty, redact, shorten
 from ..errors import NbtoolsError, SettingError, ToolDefinitionError
 from ..messages import Result
-from .mcp_content import read_answer
-from .mcp_secrets import secrets_of
 from .names import accepted_name
 from .outputs import hide
 from .tool import Options, Tool
@@ -57,6 +55,8 @@ class McpServer:
         timeout: float = 60,
         **options: Unpack[Options],
     ) -> None:
+        from .mcp_secrets import secrets_of
+
         try:
             from anyio.from_thread import start_blocking_portal
             from mcp import Client
@@ -151,6 +151,8 @@ class McpServer:
             yield adopted.with_options(**options)
 
     def _call(self, name: str, /, **arguments: Any) -> Any:
+        from .mcp_content import read_answer
+
         try:
             answer = self._wait(partial(self._client.call_tool, name, arguments))
         except Exception as error:
@@ -159,7 +161,9 @@ class McpServer:
         result = read_answer(answer)
         text = redact(result.text, self._secrets)
         if answer.is_error:
-            raise RuntimeError(text or "The MCP server reported an error, and gave no reason.")
+            failure = RuntimeError(text or "The MCP server reported an error, and gave no reason.")
+            vars(failure)["nbtools_media"] = result.images
+            raise failure
         if not answer.content:
             return hide(answer.structured_content, self._secrets)
         return Result(text, result.images) if result.images else text

@@ -21,12 +21,6 @@ _SIGNATURES = {
 }
 
 
-def names_media(text: str) -> bool:
-    """Whether text is the name of a picture or a PDF."""
-    name = text.strip().lower()
-    return "\n" not in name and name.endswith((".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"))
-
-
 def media_type(data: bytes | bytearray) -> str | None:
     return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
 
@@ -64,7 +58,9 @@ def _scaled(original: Any) -> Media:
     from PIL import Image, ImageOps
 
     image = _ordinary(ImageOps.exif_transpose(original))  # That is a copy, and upright without its metadata.
-    image.thumbnail((MAX_SIDE, MAX_SIDE), Image.Resampling.LANCZOS)
+    if (scale := MAX_SIDE / max(image.size)) < 1:
+        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2)
     is_photo = original.format in ("JPEG", "MPO")
     if not is_photo and len(png := _saved(image, "png")) <= MAX_IMAGE:
         return _media("image/png", png)
@@ -74,6 +70,13 @@ def _scaled(original: Any) -> Media:
 
 
 def _ordinary(image: Any) -> Any:
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip 16 bits to white, and fractions to black.
+        image = image.convert("F")
+        low, high = image.getextrema()
+        if low < 0 or high > 255 or 0 < high <= 1:
+            low = min(low, 0)
+            image = image.point(lambda level: (level - low) * (255 / ((high - low) or 1)))
+        image = image.convert("L")
     return image if image.mode in ("RGB", "L") else image.convert("RGBA")
 
 

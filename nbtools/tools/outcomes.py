@@ -7,12 +7,11 @@ from typing import Any
 from .._util.text import HIDDEN, dumps, redact
 from ..calls import Displayed, Output, Printed
 from ..messages import Result
+from .cursors import read_stream
 from .cutting import cut, cut_point
-from .displays import form_of_bundle
 from .invoke import Outcome
 from .outputs import DisplayedValue, hidden, still_shown
-from .results import Renderer, render
-from .tables import read_stream
+from .results import render
 
 NOTHING = "Done. The tool returned nothing."
 MAX_ERROR = 2000  # characters
@@ -50,7 +49,7 @@ def _result(outcome: Outcome, limit: int, secrets: Sequence[str]) -> Result:
         text = f"Error: {redact(outcome.error, secrets)}"
         if len(text) > MAX_ERROR:
             text = text[: cut_point(text, MAX_ERROR - 1)] + "…"
-        return Result(cut(text, limit), is_error=True)
+        return Result(cut(text, limit), outcome.error_media, is_error=True)
     if not isinstance(outcome.value, WithOutput | None):
         return render(outcome.value, limit, secrets)
     ending = outcome.value or WithOutput()
@@ -62,6 +61,8 @@ def _result(outcome: Outcome, limit: int, secrets: Sequence[str]) -> Result:
 
 def in_order(outputs: Sequence[Output], limit: int, secrets: Sequence[str] = (), last: Any = None) -> Result:
     """What a person would see once the call is over, and then the `last` value, which long output cannot crowd out."""
+    from .renderer import Renderer
+
     values = [_value_of(output) for output in still_shown(outputs)]
     values = [value for value in values if not isinstance(value, str) or value]
     if last is not None:
@@ -77,6 +78,8 @@ def in_order(outputs: Sequence[Output], limit: int, secrets: Sequence[str] = (),
 
 
 def _value_of(output: Printed | Displayed) -> Any:
+    from .displays import form_of_bundle
+
     if isinstance(output, Printed):
         return output.text.strip("\n")
     return output.value if isinstance(output, DisplayedValue) else form_of_bundle(output.data)

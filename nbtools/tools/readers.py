@@ -128,7 +128,11 @@ class _Lazy:
         return list(self.frame.collect_schema().values())
 
     def collect(self, positions: list[int], rows: int | None) -> Any:
-        query = self.frame.select([self.names[position] for position in positions])
+        import narwhals
+
+        query = self.frame
+        if positions != list(range(len(self.names))):  # polars takes a name such as "*" for a pattern.
+            query = query.select(narwhals.nth(*positions))
         return table_of((query if rows is None else query.head(rows)).collect())
 
     def select(self, positions: list[int]) -> Any:

@@ -12,9 +12,10 @@ from typing import Any
 import cloudpickle
 
 from ..calls import ToolCall
+from .binding import Bound
 from .copies import Copies
 from .invoke import Outcome, finish, invoke
-from .tool import Bound, Tool
+from .tool import Tool
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

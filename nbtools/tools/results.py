@@ -1,40 +1,33 @@
 """From what a tool returns, or a prompt attaches, to the text and media that a model gets."""
 
-import base64
-import codecs
-import math
 import os
-import sys
-from collections.abc import Iterable, Iterator, Sequence, Set, Sized, ValuesView
-from contextlib import suppress
-from datetime import date, time
-from enum import Enum
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._util.text import MAX_NESTING, as_text, count, dumps, redact
+from .._util.text import redact
 from ..errors import SettingError
-from ..messages import Media, Result
-from . import figures
-from .charts import drawn, is_chart
+from ..messages import Result
 from .cutting import CUT, cut
-from .displays import form_of_object
-from .frames import array_text, frame_text
 from .kinds import fields_of, is_a
-from .media import as_media, from_pillow, media_type, names_media
-from .tables import excerpt, read_stream
 
-__all__ = ["CUT", "Renderer", "attach", "cut", "fields_of", "is_a", "names_media", "render"]
+__all__ = ["CUT", "attach", "cut", "fields_of", "is_a", "names_media", "render"]
 
-LOOKAHEAD = 100_000  # A value is converted this far past the limit, to learn its full size.
-_ORDINARY = object()
-_SEQUENCES = (Sequence, Set, ValuesView, Iterator)
+
+def names_media(text: str) -> bool:
+    """Whether text is the name of a picture or a PDF."""
+    name = text.strip().lower()
+    return "\n" not in name and name.endswith((".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"))
 
 
 def render(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
     """A value as a model gets it, in about `limit` characters at most."""
     if isinstance(value, Result):
         return Result(cut(redact(value.text, secrets), limit), value.images, value.is_error)
+    if type(value) is str:
+        return Result(cut(redact(value, secrets), limit))
+    from .renderer import Renderer  # Text needs nothing of tables, charts or pictures.
+
     renderer = Renderer(secrets)
     return Result(renderer.text(value, limit), tuple(renderer.media))
 
@@ -45,6 +38,8 @@ def attach(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
         return Result(redact(value, secrets))
     if not isinstance(value, str | Path):
         return render(value, limit, secrets)
+    from .media import as_media, media_type
+
     name = redact(str(value), secrets)
     try:
         with Path(str(value).strip()).expanduser().open("rb") as file:
@@ -57,129 +52,3 @@ def attach(value: Any, limit: int, secrets: Sequence[str] = ()) -> Result:
     if media is None:
         raise SettingError(f"Cannot attach {name}: it is not a PNG, JPEG, GIF, WebP or PDF. Attach its text or table.")
     return Result("", (media,))
-
-
-class Renderer:
-    """Turns values into text. Their pictures and PDFs collect in `media`, and numbered labels take their place."""
-
-    def __init__(self, secrets: Sequence[str], max_media: int = sys.maxsize) -> None:
-        self.media: list[Media] = []
-        self._secrets = secrets
-        self._max_media = max_media
-        self._labels: dict[Any, str] = {}  # by figure
-        self._within: list[int] = []  # the ids of the values that are being converted, outermost first
-        self._limit = 0
-        self._room = 0  # how many more characters could be sent, at most
-        self._unread: list[tuple[int, str]] = []  # the sizes of what was too long to convert, with their units
-
-    def text(self, value: Any, limit: int) -> str:
-        self._limit = self._room = limit
-        self._unread = []
-        text = redact(as_text(self._plain(value)), self._secrets)
-        if not self._unread:
-            return cut(text, limit)
-        size, unit = max(self._unread)
-        longest = f"; its longest part has {count(size, unit)}" if size else ""
-        return cut(text, limit, f"more than {len(text):,}{longest}")
-
-    def _plain(self, value: Any) -> Any:
-        """The value as plain JSON."""
-        if value.__class__ not in (str, int):
-            if id(value) in self._within:
-                return self._plain("[contains itself]")
-            self._within.append(id(value))
-            value = self._convert(value)
-            self._within.pop()
-        if isinstance(value, str):
-            value = redact(value, self._secrets)  # This comes first, so that no more is counted than is sent.
-        self._room -= len(value) if isinstance(value, str) and value else 1
-        return value
-
-    def _convert(self, value: Any) -> Any:
-        if is_a(value, "numpy", "datetime64", "timedelta64", "longdouble"):
-            return str(value)
-        if is_a(value, "numpy", "generic"):
-            value = float(str(value)) if is_a(value, "numpy", "floating") else value.item()
-        if isinstance(value, Enum):
-            return self._convert(value.value)
-        if value is None or isinstance(value, str | int):
-            return value
-        if isinstance(value, float):
-            return value if math.isfinite(value) else dumps(value)  # It goes as text, since JSON has no NaN.
-        if isinstance(value, date | time):
-            return value.isoformat()
-        if len(self._within) > MAX_NESTING:
-            return "[nested too deeply]"
-        if type(value) not in (dict, list, tuple) and (special := self._special(value)) is not _ORDINARY:
-            return special
-        if (fields := fields_of(value)) is not None:
-            pairs = [[as_text(self._plain(key)), self._plain(item)] for key, item in self._some(fields.items())]
-            joined = dict(pairs)
-            return joined if len(joined) == len(pairs) else pairs  # 1 and "1" are one key in JSON.
-        if isinstance(value, set | frozenset):  # The order must be the same in every process, for a replay to match.
-            value = sorted(value, key=str)
-        if isinstance(value, _SEQUENCES) or (isinstance(value, Iterable) and hasattr(value, "tolist")):
-            return [self._plain(item) for item in self._some(value)]
-        return self._convert(form_of_object(value))
-
-    def _special(self, value: Any) -> Any:
-        """Pictures, bytes, tables, arrays and models. `_ORDINARY` for anything else."""
-        if is_chart(value):
-            return self._convert(drawn(value))
-        if is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):
-            value = value.data
-        if isinstance(value, bytes | bytearray):
-            return self._label(value) if media_type(value) else self._bytes(value)
-        if is_a(value, "PIL.Image", "Image"):
-            return self._label(value)
-        if (figure := figures.figure_of(value)) is not None:
-            if figure not in self._labels:  # Several lines or axes of one figure are one picture.
-                self._labels[figure] = self._label(figure)
-                figures.close(figure)
-            return self._labels[figure]
-        if (table := excerpt(read_stream(value))) is not None:
-            return frame_text(table, self._limit)
-        if is_a(value, "pyarrow", "Scalar"):
-            return self._convert(value.as_py())
-        if is_a(value, "numpy", "ndarray"):
-            if value.size > 1000:
-                return array_text(value)
-            if type(value) is not sys.modules["numpy"].ndarray:  # A matrix or a masked array does not iterate plainly.
-                return self._convert(value.tolist())
-            if value.ndim == 0:
-                return self._convert(value[()])
-        if is_a(value, "pydantic.main", "BaseModel"):
-            return self._convert(value.model_dump())  # That honours exclusions and secrets, and need not be a dict.
-        return _ORDINARY
-
-    def _some(self, items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
-            if self._room <= -LOOKAHEAD:
-                size = 0
-                with suppress(OverflowError):
-                    size = len(items) if isinstance(items, Sized) else 0
-                self._unread.append((size, "item"))
-                return
-            yield item
-
-    def _label(self, picture: Any) -> str:
-        """Keep bytes, a Pillow image or a figure, and give the label that stands for it in the text."""
-        if self._room <= 0 or len(self.media) >= self._max_media:
-            return "[image left out]"
-        if is_a(picture, "PIL.Image", "Image"):
-            media: Media | None = from_pillow(picture)
-        else:
-            media = as_media(picture if isinstance(picture, bytes | bytearray) else figures.as_png(picture))
-        assert media
-        self.media.append(media)
-        number = sum(kept.is_pdf == media.is_pdf for kept in self.media)
-        return f"[{'PDF' if media.is_pdf else 'image'} {number}]"
-
-    def _bytes(self, data: bytes | bytearray) -> str:
-        start = data[: 4 * (self._limit + LOOKAHEAD)]
-        if len(start) < len(data):
-            self._unread.append((len(data), "byte"))
-        try:
-            return codecs.getincrementaldecoder("utf-8")().decode(start, final=len(start) == len(data))
-        except UnicodeDecodeError:
-            return f"{len(data):,} bytes, in base64: {base64.b64encode(start).decode()}"

@@ -1,15 +1,12 @@
-"""From a function's signature and docstring, or from a type, to a `Schema`."""
+"""From a function's parameters, or from a type, to a `Schema`, through pydantic."""
 
 import cmath
-import inspect
 import re
 import typing
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
-from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, cast
 
 from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, PydanticUserError, ValidationError, with_config
@@ -17,59 +14,32 @@ from pydantic.fields import FieldInfo
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
-from .._util.text import SECRET_PARAMETER, Json, dumps, parse, shorten
+from .._util.text import Json, dumps, parse, shorten
 from ..errors import ToolDefinitionError
-from . import docstrings
 from .adapters import adapt
+from .parameters import Parameter
 from .portable import portable
 from .schema import InvalidArguments, Problem, Schema
 
-_UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError)
+_UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError, KeyError)
 
 
-def describe(function: Callable[..., Any], annotations: Json | None = None) -> tuple[str, Schema]:
-    """A function's description, and the schema of its arguments. `annotations` take the place of its own."""
-    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    if not (inspect.isroutine(inner) or inspect.isclass(inner)) and inspect.isfunction(type(inner).__call__):
-        own = type(inner).__call__  # It is a callable object.
-        inner = own if own.__doc__ else inner
+def of_parameters(parameters: Sequence[Parameter]) -> Schema:
+    """The schema of a function's arguments."""
+    fields = {parameter.name: _field(parameter) for parameter in parameters}
     try:
-        every = list(inspect.signature(function).parameters.values())
-    except ValueError:
-        raise ToolDefinitionError("it has no signature. Wrap it in a function with named parameters") from None
-    except NameError as error:  # Since Python 3.14, annotations are evaluated only now.
-        raise ToolDefinitionError(f"a type cannot be read ({error}). Import or define it first") from None
-    fixed = function.keywords if isinstance(function, partial) else ()  # These are not the model's to choose.
-    if annotations is not None:
-        every = [p.replace(annotation=annotations.get(p.name, p.empty)) for p in every]
-    description, notes = docstrings.split(inspect.getdoc(inner) or "", _documented_names(function, inner))
-    named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in fixed]
-    if not named and not fixed and every:
-        raise ToolDefinitionError("a model cannot fill *args or **kwargs. Give each parameter a name")
-    module = vars(inspect.getmodule(inner) or typing)
-    scope = getattr(inner, "__globals__", module)
-    fields = {p.name: _field(p, notes.get(p.name), scope) for p in named}
-    try:
-        return description, _object_schema(fields)
+        return _object_schema(fields)
     except _UNUSABLE:
-        for parameter in named:  # Find the one to blame.
+        for parameter in parameters:  # Find the one to blame.
             try:
                 _object_schema({parameter.name: fields[parameter.name]})
             except _UNUSABLE:
-                kind = getattr(parameter.annotation, "__name__", parameter.annotation)
+                kind = getattr(parameter.hint, "__name__", parameter.hint)
                 raise ToolDefinitionError(
                     f"a model cannot send {parameter.name!r} ({kind}) as JSON. Take a str, number, date, enum, "
                     "list, dict or dataclass, and read other objects from a variable inside the function"
                 ) from None
         raise
-
-
-def _documented_names(function: Callable[..., Any], inner: Any) -> set[str]:
-    """The parameters that the docstring may describe, which include those that a partial has fixed."""
-    names = set(inspect.signature(function).parameters)
-    with suppress(ValueError, TypeError):
-        names |= inspect.signature(inner).parameters.keys()
-    return names
 
 
 def of_output(kind: Any) -> tuple[Schema, bool]:
@@ -84,16 +54,9 @@ def of_output(kind: Any) -> tuple[Schema, bool]:
         raise ToolDefinitionError(f"output={kind!r} is not a type that a model can send as JSON.") from None
 
 
-def _field(parameter: inspect.Parameter, note: str | None, scope: Json) -> Any:
-    hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-    try:
-        holder = SimpleNamespace(__annotations__={"hint": hint})
-        hint = typing.get_type_hints(holder, scope, include_extras=True)["hint"]
-    except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        raise ToolDefinitionError(
-            f"the type of {parameter.name!r} cannot be read ({error}). Import or define it first"
-        ) from None
-    default, extras = parameter.default, getattr(hint, "__metadata__", ())
+def _field(parameter: Parameter) -> Any:
+    _, hint, default, note = parameter
+    extras = getattr(hint, "__metadata__", ())
     if default is None:
         hint = typing.Optional[hint]  # noqa: UP045 (`|` does not work on every hint)
     if isinstance(default, FieldInfo):
@@ -101,12 +64,9 @@ def _field(parameter: inspect.Parameter, note: str | None, scope: Json) -> Any:
     note = next((extra for extra in extras if isinstance(extra, str)), note)
     if note and not any(getattr(extra, "description", None) for extra in extras):
         hint = Annotated[hint, Field(description=note)]
-    if default is parameter.empty or isinstance(default, FieldInfo):
+    if parameter.is_required or isinstance(default, FieldInfo):
         return hint
-    # The schema goes to the provider, and writing out an iterator or a file would use it up.
-    if isinstance(default, Iterator) or (isinstance(default, str) and SECRET_PARAMETER.search(parameter.name)):
-        return NotRequired[hint]
-    return NotRequired[Annotated[hint, _Default(default)]]
+    return NotRequired[Annotated[hint, _Default(default)]] if parameter.shows_default else NotRequired[hint]
 
 
 class _Default:

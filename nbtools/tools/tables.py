@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._util.text import count
+from .cursors import is_cursor, read_stream
 from .kinds import is_a
 from .readers import Excerpt as Excerpt
-from .readers import fetch, table_of
+from .readers import table_of
 
 MAX_ROWS = 200  # A model is shown at most this many rows and columns.
 MAX_COLUMNS = 60
-STREAM_ROWS = 1_000_000
 
 
 def excerpt(value: Any, rows: int = MAX_ROWS, columns: int = MAX_COLUMNS) -> Excerpt | None:
@@ -30,7 +30,7 @@ def as_pandas(value: Any, columns: Iterable[Any]) -> Any:
 
 
 def column_names(value: Any) -> list[Any] | None:
-    if _is_cursor(value):
+    if is_cursor(value):
         return [name for name, *_ in value.description]
     if is_a(value, "pyarrow", "RecordBatchReader"):
         return list(value.schema.names)
@@ -48,17 +48,3 @@ def describe(value: Any) -> str | None:
     if len(names) > len(columns):
         columns.append("…")
     return f"{library} {type(value).__name__}, {rows} × {count(len(names), 'column')} ({', '.join(columns)})"
-
-
-def read_stream(value: Any) -> Any:
-    """A DuckDB cursor or an Arrow reader can be read only once, so it becomes a table. All else is returned."""
-    if not (_is_cursor(value) or is_a(value, "pyarrow", "RecordBatchReader")):
-        return value
-    table = fetch(value, STREAM_ROWS + 1)
-    if len(table) > STREAM_ROWS:
-        raise ValueError(f"The table has more than the limit of {STREAM_ROWS:,} rows. Select fewer.")
-    return table
-
-
-def _is_cursor(value: Any) -> bool:
-    return is_a(value, "duckdb", "DuckDBPyConnection") and value.description is not None

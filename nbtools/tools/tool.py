@@ -12,16 +12,20 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
-from . import langchain
+from . import langchain, reloads
+from .binding import Bound, fitted, parameters_of
 from .kinds import is_a
 from .names import VALID_NAME
+from .parameters import read_function
 from .portable import portable
+from .scalars import schema_of
 from .schema import Schema
 from .sources import Version, reread, source_of
 
 Rule = Literal["ask", "auto", "deny"]
 Policy = Rule | Callable[[ToolCall], Rule]
 RULES = ("ask", "auto", "deny")
+_POLICY = ("approve", "parallel", "once", "review")
 
 
 class Options(TypedDict, total=False):
@@ -55,18 +59,6 @@ class _Reading:
         return digest(self.source)
 
 
-@dataclass(frozen=True)
-class Bound:
-    """A function with one call's arguments. Unlike a partial, it keeps them apart from values that the user bound."""
-
-    function: Callable[..., Any]
-    positional: list[Any]
-    named: Json
-
-    def __call__(self) -> Any:
-        return self.function(*self.positional, **self.named)
-
-
 class Tool:
     """A function that a model may call. It can still be called as before.
 
@@ -86,6 +78,7 @@ class Tool:
     runs_code = False  # its argument is code, so no policy, grant or NBTOOLS_UNATTENDED may approve a call
     secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
     instructions = ""  # for the system prompt, from the MCP server that it belongs to
+    _description_is_inherited = True
     _is_by_hand = False  # Its schema came from `from_schema`, and must be fitted to the function.
 
     def __init__(
@@ -106,11 +99,15 @@ class Tool:
         inner = function.func if isinstance(function, partial) else function
         self.function = self.__wrapped__ = function
         self.__doc__ = inner.__doc__
+        self._first_class = type(
+            getattr(inner, "__self__", None)
+        )  # %autoreload updates a method only while this lives.
         self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         self._own_schema = schema
         self._own_description: str | None = None
         self._reading = self._read(source_of(inner) if source is None else source)
         self._set(options)
+        self._inherited = {name: getattr(self, name) for name in _POLICY}  # Those that a reload may change.
 
     def _read(self, source: str, annotations: Json | None = None) -> _Reading:
         function = self.function
@@ -119,17 +116,16 @@ class Tool:
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
         description, schema = "", self._own_schema
         if schema is None:
-            from .signature import describe
-
             try:
-                description, schema = describe(function, annotations)
+                description, parameters = read_function(function, annotations)
+                schema = schema_of(parameters)
             except ToolDefinitionError as error:
                 raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
         elif self._is_by_hand:
-            schema = self._fitted(schema)
+            schema = fitted(schema, function, self.name)
         if self._own_description is not None:
             description = self._own_description
-        by_position = [p for p in _parameters(function) if p.kind is p.POSITIONAL_ONLY]
+        by_position = [p for p in parameters_of(function) if p.kind is p.POSITIONAL_ONLY]
         return _Reading(Version(function), self.name, description, schema, source, by_position)
 
     @property
@@ -137,7 +133,24 @@ class Tool:
         """The function is read again once %autoreload has given it new code."""
         if not self._reading.version.is_current:
             self._reading = self._read(*reread(self.function))
+        if self._reading.name != self.name:
+            self._reading = replace(self._reading, name=self.name)
         return self._reading
+
+    def _follow(self, newer: Tool) -> None:
+        """Become the tool that its reloaded module has made, but for what was changed here since it was made."""
+        self.function = self.__wrapped__ = newer.function
+        self.__doc__ = newer.__doc__
+        kept = [name for name, value in self._inherited.items() if getattr(self, name) == value]
+        self._inherited = {name: getattr(newer, name) for name in kept}
+        vars(self).update(self._inherited)
+        self._reading = newer._reading
+        if self._own_schema:
+            self._reading = replace(self._reading, schema=self._own_schema)
+        if self._description_is_inherited:
+            self._own_description = newer._own_description
+        else:
+            self._reading = replace(self._reading, description=self._own_description or "")
 
     @classmethod
     def from_schema(cls, definition: Json, function: Callable[..., Any], **options: Unpack[Options]) -> Tool:
@@ -155,21 +168,6 @@ class Tool:
         made._is_by_hand = True
         made._reading = made._read(made.source)
         return made
-
-    def _fitted(self, schema: Schema) -> Schema:
-        """The function must take what the schema declares, and its other defaults are not the model's to change."""
-        declared = portable(schema.full)["properties"]
-        parameters = _parameters(self.function)
-        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        takes_any = not named or any(p.kind is p.VAR_KEYWORD for p in parameters)
-        unknown = set() if takes_any else declared.keys() - {p.name for p in named}
-        unfilled = {p.name for p in named if p.default is p.empty} - declared.keys()
-        if declared and (odd := unknown | unfilled):
-            raise ToolDefinitionError(
-                f"{self.name} cannot be a tool: only one of its schema and its function has {min(odd)!r}. "
-                "The function gets the arguments by name, so give both the same names."
-            )
-        return schema.without(p.name for p in parameters if p.default is not p.empty and p.name not in declared)
 
     def _set(self, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__:
@@ -193,17 +191,34 @@ class Tool:
     def with_options(self, **options: Unpack[Options]) -> Tool:
         """A copy of this tool, with these options changed."""
         changed = copy(self)
-        changed._set(options)
+        changed._change(options)
+        reloads.note_copy(self, changed)
         return changed
+
+    def _change(self, options: Options) -> None:
+        """What is set after the tool was made outlasts a reload."""
+        self._set(options)
+        self._inherited = {name: value for name, value in self._inherited.items() if name not in options}
+        self._description_is_inherited &= "description" not in options
 
     @property
     def description(self) -> str:
         return self._current.description
 
+    @description.setter
+    def description(self, text: str) -> None:
+        self._change({"description": text})
+
     @property
     def schema(self) -> Schema:
         """The full schema, by which calls are checked."""
         return self._current.schema
+
+    @schema.setter
+    def schema(self, schema: Schema) -> None:
+        self._own_description = self.description  # With a schema of its own, the function is not read again.
+        self._own_schema = schema
+        self._reading = replace(self._current, schema=schema)
 
     @property
     def definition(self) -> Json:
@@ -251,13 +266,6 @@ class Tool:
         return f"<Tool {self.name}({names}): {', '.join([policy, *flags])}>"
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (ValueError, NameError):  # It is a builtin or, since Python 3.14, has an annotation that cannot be read.
-        return []
-
-
 @overload
 def tool(function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool: ...
 @overload
@@ -272,7 +280,10 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         adopted = Tool.from_schema(langchain.definition(function), langchain.runner(function), **options)
         adopted.source = langchain.source(function)
         return adopted
-    return Tool(function, **options)
+    made = Tool(function, **options)
+    for earlier in reloads.earlier_versions(made, function):
+        earlier._follow(made)
+    return made
 
 
 def flatten(tools: Any) -> list[Tool]:

@@ -1,7 +1,6 @@
 """The full check of a value against a JSON schema, in bounded time. It is slow to import."""
 
 import re
-import time as clock
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +14,7 @@ from typing import Any, cast
 from .._util.imports import import_sparing
 from .._util.text import Json, shorten
 from ..errors import ToolDefinitionError
+from .patterns import matcher, timed
 from .problems import Problem, explain
 from .references import INNER_VALUE, SAME_VALUE, follow, subschemas
 
@@ -22,8 +22,6 @@ import_sparing("jsonschema", "rfc3987_syntax", "is_valid_syntax")
 
 import jsonschema  # noqa: E402
 import referencing  # noqa: E402
-
-PATTERN_SECONDS = 0.5  # All the patterns that can backtrack share this much time in one check.
 
 _TIME = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-]\d\d:\d\d)?"  # Python would drop a seventh digit.
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -56,7 +54,6 @@ class _Check:
     """What the keywords share during one check."""
 
     root: Json
-    seconds_left: float = PATTERN_SECONDS
     # What each reference said of each value, by their ids. The value is held too, so that its id is not used again.
     verdicts: dict[tuple[int, int], tuple[Any, list[Json]]] = field(default_factory=dict)
 
@@ -77,7 +74,8 @@ class Validator:
     def checking(self) -> Iterator[None]:
         token = _check.set(_Check(self.root))
         try:
-            yield
+            with timed():
+                yield
         finally:
             _check.reset(token)
 
@@ -129,13 +127,13 @@ def _reference(stock: Any, validator: Any, target: str, instance: Any, schema: J
 
 
 def _pattern(validator: Any, expression: str, instance: Any, schema: Json) -> Iterator[Any]:
-    if isinstance(instance, str) and not _matcher(expression)(instance):
+    if isinstance(instance, str) and not matcher(expression)(instance):
         yield jsonschema.ValidationError(f"{instance!r} does not match {expression!r}")
 
 
 def _pattern_properties(validator: Any, patterns: Json, instance: Any, schema: Json) -> Iterator[Any]:
     for expression, part in patterns.items() if isinstance(instance, dict) else ():
-        for name in filter(_matcher(expression), instance):
+        for name in filter(matcher(expression), instance):
             yield from validator.descend(instance[name], part, path=name, schema_path=expression)
 
 
@@ -155,7 +153,7 @@ def _declared(validator: Any, instance: Json, schema: Json) -> set[str]:
 
 def property_schemas(name: str, schema: Json) -> list[Any]:
     """The parts of `properties` and `patternProperties` that apply to this name."""
-    matched = [part for pattern, part in schema.get("patternProperties", {}).items() if _matcher(pattern)(name)]
+    matched = [part for pattern, part in schema.get("patternProperties", {}).items() if matcher(pattern)(name)]
     return [schema["properties"][name], *matched] if name in schema.get("properties", ()) else matched
 
 
@@ -180,36 +178,10 @@ def _evaluated(validator: Any, instance: Json, schema: Json) -> set[str]:
     return names
 
 
-@cache
-def _matcher(expression: str) -> Callable[[str], object]:
-    """pydantic's engine takes linear time, but knows no look-around or back-reference. `regex` can time out."""
-    from pydantic_core import SchemaError, SchemaValidator, core_schema
-
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python
-    except SchemaError:
-        import regex
-
-    try:
-        return partial(_search_in_time, regex.compile(expression))
-    except regex.error as error:
-        raise ValueError(str(error)) from None
-
-
-def _search_in_time(pattern: Any, text: str) -> object:
-    check, start = _check.get(), clock.process_time()
-    try:
-        return pattern.search(text, timeout=max(check.seconds_left, 0))
-    except TimeoutError:
-        raise TimeoutError(f"{shorten(text, 80)!r} takes too long to check against {pattern.pattern!r}") from None
-    finally:
-        check.seconds_left -= clock.process_time() - start
-
-
 def check_parts(root: Json) -> None:
     """Each part is well formed, and each reference leads somewhere, but not straight back to itself."""
     dialect, formats = _dialect(root), jsonschema.FormatChecker(())
-    formats.checks("regex", ValueError)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
+    formats.checks("regex", ValueError)(lambda value: not isinstance(value, str) or bool(matcher(value)))
     same_value: dict[int, list[int]] = {}  # For each part, those that it applies to the very same value.
     targets = [root]
     for target in targets:  # This list and `nodes` grow as they are walked.

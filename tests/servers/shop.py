@@ -12,7 +12,7 @@ import PIL.Image
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 server = MCPServer("shop", instructions="Quote prices in roubles.")
 
@@ -33,6 +33,14 @@ def photo():
 @server.tool()
 def fail() -> str:
     raise ToolError("Out of stock")
+
+
+@server.tool()
+def click() -> CallToolResult:
+    screen = io.BytesIO()
+    PIL.Image.new("RGB", (4, 4)).save(screen, "png")
+    shown = Image(data=screen.getvalue(), format="png").to_image_content()
+    return CallToolResult(content=[TextContent(type="text", text="No such button"), shown], is_error=True)
 
 
 @server.tool()
