@@ -128,14 +128,14 @@ class Kernel:
         return any(text in str(shown) for shown in [*running, *(state.get("value") for state in self.widgets.values())])
 
     def _set(self, comm_id, **state):
+        self.widgets.get(comm_id, {}).update(state)
         self._send(comm_id, {"method": "update", "state": state, "buffer_paths": []})
 
     def _count_views(self, bundle, change):
         comm_id = bundle.get(WIDGET, {}).get("model_id")
         state = self.widgets.get(comm_id, {})
         if self.draws and state.get("_view_count") is not None:
-            state["_view_count"] += change
-            self._set(comm_id, _view_count=state["_view_count"])
+            self._set(comm_id, _view_count=state["_view_count"] + change)
 
     def _follow_links(self, comm_id, changes):
         for link in self.find(_model_name="DirectionalLinkModel") if self.draws else ():
@@ -145,6 +145,11 @@ class Kernel:
 
     def _send(self, comm_id, data):
         self.client.shell_channel.send(self.client.session.msg("comm_msg", {"comm_id": comm_id, "data": data}))
+
+    def pause(self, seconds):
+        """Let time pass, while still acting as a page."""
+        later = time.monotonic() + seconds
+        self.until(lambda: time.monotonic() > later)
 
     def until(self, condition):
         deadline = time.monotonic() + self._wait

@@ -428,8 +428,7 @@ def test_another_page_that_connects_does_not_take_the_card_away(kernel, server):
     greeting = kernel.client.session.msg("kernel_info_request")
     greeting["header"]["session"] = "another tab"
     kernel.client.shell_channel.send(greeting)
-    later = time.monotonic() + 1.5
-    kernel.until(lambda: time.monotonic() > later)
+    kernel.pause(1.5)
     kernel.click("Approve")
     assert kernel.finish(cell).status == "ok"
 
@@ -515,9 +514,7 @@ def test_a_cell_that_asks_in_a_loop_still_has_room_for_a_card(kernel, server):
 def test_a_tool_can_update_a_cells_display_and_a_bad_display_does_not_end_the_run(kernel, server):
     server.queue(calls(("report", {})), "The end")
     earlier = kernel.run("handle = display('old', display_id=True)")
-    kernel.run(
-        "def report():\n    handle.update('new')\n    display({'application/json': {'a': object()}}, raw=True)\n    return 1"
-    )
+    kernel.run("def report():\n    handle.update('new')\n    display({'a/b': object()}, raw=True)\n    return 1")
     cell = kernel.run("chat.tools = [tool(report, approve='auto')]\nchat.ask('Go');")
     assert "new" in earlier.text and "cannot be shown" in cell.text and "The end" in cell.html
 

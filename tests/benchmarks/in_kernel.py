@@ -93,7 +93,7 @@ def click(kernel):
         for step in range(21):
             kernel.until(lambda step=step: kernel.find(description="query", value=f"item {step}"))
             kernel.wait_for("Approve")
-            kernel.until(lambda later=time.monotonic() + 0.3: time.monotonic() > later)
+            kernel.pause(0.3)
             if step == 10:
                 idle = process.cpu_percent(10)
             clicks.append(time.time())
@@ -149,9 +149,9 @@ from dataclasses import replace
 def usage(rows):
     chat = new("loop-1")
     unseen(lambda: chat.ask("Go"))
-    row = replace(chat._ledger.usage[0], model="gpt-4.1-mini")
+    row = replace(chat._memory.ledger.usage[0], model="gpt-4.1-mini")
     def work():
-        chat._ledger.usage = [replace(row, tokens=replace(row.tokens, input=n)) for n in range(rows)]
+        chat._memory.ledger.usage = [replace(row, tokens=replace(row.tokens, input=n)) for n in range(rows)]
         assert chat.usage.cost.notna().all()
     return work
 

@@ -30,6 +30,7 @@ class Deck:
         self.echo = Echo(self._parts)
         self._cards: dict[Question, Card] = {}
         self._boxes: dict[Any, Question] = {}  # in the page's order, each with the last question that it held
+        self._state: object = []  # what the widgets were last brought up to
         self._bar: Any = None
         self._bar_parts = Parts(self._parts)
         self._bar_for: tuple[list[Question], int] = ([], 0)
@@ -56,8 +57,10 @@ class Deck:
 
     def refresh(self, awaited: Sequence[Question]) -> None:
         """Bring the widgets up to date with the questions."""
-        if not (self.questions or self._cards):
+        state = [(one, one.answer and one.answered_at, one.note) for one in [*self.questions, *awaited]]
+        if state == self._state:
             return
+        self._state = state
         gone = [question for question in self._cards if question not in self.questions]
         for question in gone:
             card = self._cards.pop(question)
@@ -72,6 +75,8 @@ class Deck:
             card.box._dom_classes = card.classes(awaited=question is first)
         if gone or any(changes):
             self._arrange()
+        else:
+            self._offer_approve_all()  # More calls may have queued up behind the cards.
 
     def _due(self, awaited: Sequence[Question]) -> list[Question]:
         """The next cards come when the last are decided, but for one that holds up those on the page."""

@@ -28,17 +28,20 @@ class Transcript:
         self._total = Total()
         self._counted: events.UsageCounted | None = None
         self._sum = ""
-        self._last_event = time.monotonic()
+        self._last_event = self.changed_at = time.monotonic()
 
     def add(self, event: events.Event, secrets: Sequence[str]) -> None:
-        self._last_event = time.monotonic()
+        self._last_event = self.changed_at = time.monotonic()
+        if type(event) is events.TextDelta and (answer := self._drafts.get("text")):  # Nearly every event is this.
+            answer.add(event.text)
+            return
         match event:
             case events.Notice(text):
                 self._add_line(text)
             case _ if not self.everything:
                 pass
             case events.TextDelta(text):
-                (self._drafts.get("text") or self._draft("text", Answer())).add(text)
+                self._draft("text", Answer()).add(text)
             case events.ArgumentsDelta(index, name, text):
                 (self._drafts.get(index) or self._draft(index, Arguments(name))).add(text)
             case events.ReasoningDelta(text):
@@ -99,11 +102,13 @@ class Transcript:
     def output(self, record: CallRecord, output: Output) -> None:
         if call := self._calls.get(record.key):
             call.take(output)
+            self.changed_at = time.monotonic()
 
     def under_review(self, reviewed: ToolCall) -> None:
         for call in self._calls.values():
             if call.record.id == reviewed.id:
                 call.move("to review")
+                self.changed_at = time.monotonic()
 
     def end(self, error: BaseException | None) -> None:
         for block in [*self._drafts.values(), *self._calls.values()]:
@@ -112,14 +117,14 @@ class Transcript:
             self._blocks.append(Line(labels.ending(error, reply_lost=bool(self._drafts))))
         self.price()
 
-    def price(self) -> bool:
-        """Bring the footer up to date, and say whether it changed. The first time, this loads the price list."""
+    def price(self) -> None:
+        """Bring the footer up to date. The first time, this loads the price list."""
         if not self._unpriced:
-            return False
+            return
         while self._unpriced:
             self._total.add(self._unpriced.popleft())
         self._sum = labels.footer(self._total, self._counted)
-        return True
+        self.changed_at = time.monotonic()
 
     def pieces(self) -> list[Piece]:
         return [piece for block in list(self._blocks) for piece in block.pieces()]

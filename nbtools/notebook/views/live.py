@@ -79,7 +79,7 @@ class LiveView(StaticView):
             _outputs_used[self._pump.cell] = used
 
     def handle(self, event: Event) -> None:
-        super().handle(event)
+        self._transcript.add(event, self.secrets)
         if isinstance(event, CallDecided):
             self._before_tool(event.call)
 
@@ -95,15 +95,18 @@ class LiveView(StaticView):
 
     def _keep_painting(self) -> None:
         rest = FRAME_S
+        painted = (0.0, 0)
         while not self._over:
-            self._urgent.wait(rest)
+            urgent = self._urgent.wait(rest)
             self._urgent.clear()
-            start = time.thread_time()
-            size = self._paint()
-            # A long answer slows the frames, but never so much that the run would seem to have gone quiet.
-            rest = min(5, max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000))
-            if self._transcript.price():  # This comes last, so that the first card does not wait for the price list.
-                rest = FRAME_S
+            state = (self._transcript.changed_at, int(time.monotonic()))  # The status line counts seconds.
+            if urgent or state != painted:
+                painted = state
+                start = time.thread_time()
+                size = self._paint()
+                # A long answer slows the frames, but never so much that the run would seem to have gone quiet.
+                rest = min(5, max(FRAME_S, 8 * (time.thread_time() - start), size / 300_000))
+                self._transcript.price()  # This comes last, so that the first card does not wait for the price list.
 
     def _paint(self) -> int:
         with self._painting:
