@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ...messages import Message
 
@@ -22,7 +22,7 @@ class History:
         return self.messages == list(messages[: len(self.messages)])
 
     def copy(self) -> "History":
-        return replace(self, messages=self.messages.copy(), parts=self.parts.copy())
+        return History(self.hashed, self.messages.copy(), self.parts.copy(), self.last_sent, self.replies)
 
     def digest(self) -> str:
         """A hash of all that a reply in the next place is bound to. Each part is hashed once, and only if need be."""

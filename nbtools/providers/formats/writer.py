@@ -174,7 +174,7 @@ class Writer(ABC):
 
     def _as_sent(self, message: Message, position: int, thinking: bool) -> Message:
         """Signatures and call ids mean something only to the provider that made them, so others get none."""
-        if not self._is_own(message):
+        if (message.calls or message.native) and not self._is_own(message):
             reply = position - 1 if message.role == "tool" else position
             # Nine letters and digits suit every API.
             calls = (replace(call, id=digest(reply, index)[:9]) for index, call in enumerate(message.calls))
