@@ -8,7 +8,8 @@ import httpx
 import pytest
 from conftest import need
 
-from nbtools import Approve, Chat, LimitReached
+from nbtools import Approve, Chat, LimitReached, tool
+from nbtools.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.live
 
@@ -60,8 +61,10 @@ def test_a_real_model_calls_a_tool_through_approval(api, stream):
 def test_a_real_servers_refusal_teaches_its_window_and_the_conversation_goes_on():
     url = os.environ.get("NBTOOLS_LIVE_URL")
     need(url, "NBTOOLS_LIVE_URL names no model server")
-    chat = Chat("live", base_url=url, max_tokens=8, timeout=170)
-    for day in range(4):
-        chat.ask(f"Day {day}. " + "The ship left the harbour at dawn. " * 150)
-    endings = chat.usage.finish_reason.tolist()
-    assert endings.count("error") == 1 and "summary" in endings and len(chat.messages) == 8
+    page = tool(lambda n: "The ship left the harbour at dawn. " * 150, name="page", approve="auto")
+    chat = Chat(ScriptedModel(*[call("page", n=n) for n in range(6)], "Read."), tools=[page])
+    chat.ask("Read the log.")
+    chat.set(model="live", base_url=url, max_tokens=8, tool_choice="none")
+    chat.ask("When did the ship leave?"), chat.ask("From where?")
+    refused, *answered = chat.usage[chat.usage.model == "live"].itertuples()
+    assert refused.finish_reason == "error" and [0 < row.input_tokens < 4096 for row in answered] == [True, True]

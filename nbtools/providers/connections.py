@@ -27,6 +27,7 @@ from .routes import Route
 
 KEEP_ALIVE = 30  # seconds that an idle connection is kept
 STALE_WITHIN = 2  # seconds; a connection that was already dead fails within one round trip
+JUST_USED = 0.5  # seconds; a connection this fresh is not tested first, since a dead one is replaced anyway
 ATTEMPT = "nbtools.attempt"  # the request extension that holds its `Attempt`
 
 
@@ -189,14 +190,17 @@ class _Direct(Connection):
 
     def send(self, request: httpx.Request, attempt: Attempt) -> httpx.Response:
         timeouts = request.extensions["timeout"]
-        if self._http.sock and _readable(self._http.sock):  # between requests, that means that the server has left
+        # Each system call hands the interpreter to another thread, which is most of the cost of a busy `map`.
+        rested = time.monotonic() - self.idle_since > JUST_USED
+        if rested and self._http.sock and _readable(self._http.sock):  # between requests, the server has left
             self._http.close()
         if not self._http.sock:
             self._http.timeout = timeouts["connect"]
             with _raising(httpx.ConnectError, httpx.ConnectTimeout):
                 self._http.connect()
         self.sock = self._http.sock
-        self.sock.settimeout(timeouts["read"])
+        if self.sock.gettimeout() != timeouts["read"]:
+            self.sock.settimeout(timeouts["read"])
         attempt.sending_on(self.sock)
         with _raising(httpx.ReadError, httpx.ReadTimeout):
             self._write(request)

@@ -4,7 +4,7 @@ import re
 import ssl
 import threading
 import weakref
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from .._util.imports import import_sparing
 from ..errors import NbtoolsError, ProviderError, SettingError
@@ -28,6 +28,20 @@ _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, htt
 _parsed = lru_cache(maxsize=64)(httpx.URL)
 
 
+class _Cookies(httpx.Cookies):
+    """httpx parses every response for cookies, which is a tenth of the cost of a short request."""
+
+    def extract_cookies(self, response: httpx.Response) -> None:
+        if "set-cookie" in response.headers:
+            super().extract_cookies(response)
+
+
+class _Client(httpx.Client):
+    """A client with those cookies."""
+
+    cookies = cached_property(lambda self: _Cookies())  # type: ignore[assignment]
+
+
 class Transport:
     """A chat's connections, kept open from one request to the next."""
 
@@ -40,7 +54,7 @@ class Transport:
         route = route_to(url)
         with self._lock:
             if route not in self._clients:
-                self._clients[route] = httpx.Client(transport=_pool(route), trust_env=False)
+                self._clients[route] = _Client(transport=_pool(route), trust_env=False)
                 weakref.finalize(self, self._clients[route].close)
             return self._clients[route]
 
