@@ -18,7 +18,8 @@ TUTORIALS = sorted((Path(__file__).resolve().parent.parent / "notebooks").glob("
 READER = {
     "01-quickstart": {"ask": ("Approve", ("city", "Paris", "Oslo"))},
     "02-analyst": {
-        "ask-sql": ("Approve", ("sql", "FROM orders", "FROM orders WHERE status = 'paid'")),
+        "ask-look": ("Approve", None),
+        "ask-chart": ("Approve", ("code", "orders.groupby", "orders.query(\"status == 'paid'\").groupby")),
         "ask-customer": ("Send", ("result", "c1@example.com", "hidden")),
     },
     "03-side-effects": {
@@ -37,12 +38,17 @@ def play(kernel, path, reader=None):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             start = len(kernel.messages)
-            running = kernel.start(cell.source, cell_id=cell.id)
-            if cell.id in reader:
-                _decide(kernel, running, *reader[cell.id])
-            assert kernel.finish(running).status == "ok", f"{path.name}, cell {cell.id}: {running.text}"
+            running = run_cell(kernel, cell.id, cell.source, reader)
             cell.outputs, cell.execution_count = _outputs(kernel.messages[start:]), running.reply["execution_count"]
     return notebook
+
+
+def run_cell(kernel, id_, source, reader):
+    running = kernel.start(source, cell_id=id_)
+    if id_ in reader:
+        _decide(kernel, running, *reader[id_])
+    assert kernel.finish(running).status == "ok", f"cell {id_}: {running.text}"
+    return running
 
 
 def _decide(kernel, running, button, edit):
@@ -73,6 +79,6 @@ def _outputs(messages):
 
 if __name__ == "__main__":
     for tutorial in [Path(name) for name in sys.argv[1:]] or TUTORIALS:
-        with tempfile.TemporaryDirectory() as folder, closing(Kernel(Path(folder))) as fresh:
+        with tempfile.TemporaryDirectory() as folder, closing(Kernel(Path(folder), wait=300)) as fresh:
             nbformat.write(play(fresh, tutorial), tutorial)
         print(tutorial.name)
