@@ -253,15 +253,23 @@ def test_a_prompt_within_capture_belongs_to_its_cell(lab, server):
     assert server.last.prompts == ["1", "2"]
 
 
-def test_the_top_cells_can_run_by_themselves_and_nothing_is_lost(lab, server):
+def test_the_top_cells_can_run_by_themselves_and_nothing_is_lost(shell, lab, server):
     lab.open(top(server), "x = 1", f"key = {KEY!r}\n%chat set api_key={{{{key}}}}", "%%tool\ndef f(): 1", "%ask 1")
     lab.scratch("%chat set system=Be brief.")
     before = server.last
     lab.run(0)
+    assert len(shell.user_ns["chat"].tools) == 1  # as a widget's callback would find it
     lab.run(0, 1)
     lab.add("%ask 2")
     assert server.last.prompts == ["1", "2"] and server.last.body["tools"] == before.body["tools"]
     assert server.last.body["messages"][0]["content"] == "Be brief." and KEY in server.last.headers["authorization"]
+
+
+def test_a_renamed_tool_is_replaced_when_it_runs_with_the_top_cell(lab, server):
+    lab.open(top(server), "%%tool\ndef old(): 1")
+    lab.set_source(1, "%%tool\ndef new(): 1")
+    lab.run_all()
+    assert list(lab.scratch("%tools").tool) == ["new"]
 
 
 def test_a_key_does_not_come_back_for_another_endpoint(lab, server):

@@ -103,7 +103,7 @@ def test_context_sends_code_the_error_and_shapes_but_no_values(run, server, caps
     fail(run, "sales['totl']")
     capsys.readouterr()
     run("%%ask --context\nWhy? And cities?")
-    context, _, prompt = server.last.prompts[0].rpartition("\n\n")
+    prompt, _, context = server.last.prompts[0].partition("\n\n")
     assert prompt == "Why? And cities?" and context in capsys.readouterr().out
     assert "sales = pd.DataFrame(" in context and "Line 1: sales['totl']\nKeyError: 'totl'" in context
     assert "sales: pandas DataFrame, 1 row × 2 columns (city: " in context and "cities: list, 1 item" in context

@@ -38,7 +38,8 @@ class Follower:
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         info = getattr(shell.displayhook.exec_result, "info", None)
-        if info and not self.cell:  # It is the cell that loads the extension.
+        if info and info is not self._running[0]:  # It is the cell that loads the extension.
+            self.cell = None
             self._before(info)
             if len(self.page.cells) == 1:
                 self.page.cells[:0] = [Cell(None, source) for source in shell.history_manager.input_hist_raw[1:-1]]
@@ -55,7 +56,10 @@ class Follower:
         execution = Execution.read(message, info)
         self.setup.note(None)
         if not page.continues(execution):
-            self._end_batch()
+            page.end_batch()
+            self.left_over = {}
+        elif page.from_top:
+            self.setup.go_on()
         deleted = {*execution.deleted} - {cell.id for cell in page.batch} - {execution.cell_id}
         if deleted:
             conversation.drop([run.number for run in self._known_runs() if run.origin.cell in deleted])
@@ -73,14 +77,12 @@ class Follower:
         """Those that a rewind took out are among them, since `undo` could bring them back."""
         return [*self._cell_of, *self.chat.conversation.runs]
 
-    def _end_batch(self) -> None:
-        """Running the top cell by itself must lose nothing, so only a batch that asked forgets deleted cells."""
+    def _bring_back_setup(self) -> None:
+        """Running the top cell by itself must lose nothing, so only a batch that has asked forgets what is gone."""
         page = self.page
         has_asked = any(cell.runs for cell in page.batch)
-        deleted = self.setup.cells_aside - set(page.cells) if has_asked else set()
+        deleted = self.setup.cells_aside - set(page.cells)
         self.setup.bring_back(gone={*page.batch, *deleted} if has_asked else ())
-        page.end_batch()
-        self.left_over = {}
 
     def _after(self, result: Any) -> None:
         cell = self.cell
@@ -88,6 +90,8 @@ class Follower:
             return
         self._adopt(cell)
         self.setup.note(cell)
+        if self.page.from_top:
+            self._bring_back_setup()
         error = result and (result.error_before_exec or result.error_in_exec)
         if result and not error and not cell.runs and self._erased:  # It is no longer a prompt.
             self.chat.conversation.drop([run.number for run in self._erased])

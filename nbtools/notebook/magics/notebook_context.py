@@ -27,7 +27,7 @@ _OUR_LINES = re.compile(
 
 
 def gather(follower: Follower, namespace: dict[str, Any], prompt: str, earlier: Sequence[Run]) -> str:
-    """The text to put before the prompt, in a conversation that has had the `earlier` runs. It may be empty."""
+    """The text to put after the prompt, in a conversation that has had the `earlier` runs. It may be empty."""
     page, chat = follower.page, follower.chat
     secrets = _secrets(namespace)
 

@@ -32,7 +32,8 @@ class SetupLog:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         self._now = _State()
-        self._aside: _State | None = None
+        self._aside = _State()  # as it was before the latest Run All
+        self._so_far = _State()  # as that Run All has made it
         self.note(None)
 
     def note(self, cell: Cell | None, set_again: Iterable[str] = ()) -> None:
@@ -65,11 +66,12 @@ class SetupLog:
         self.note(None)
 
     def bring_back(self, gone: Container[Cell]) -> None:
-        """Once the batch is over, restore what was set aside, but for what it set itself or the `gone` cells did."""
+        """Restore what was set aside, but for what has been set since, and what the `gone` cells had set.
+
+        This follows each cell of a Run All, since nothing says which is the last.
+        """
         old, now, chat = self._aside, self._now, self._chat
-        if old is None:
-            return
-        self._aside = None
+        self._so_far = _State(now.settings, now.tools, dict(now.setting_cells), dict(now.tool_cells))
         names = {name for name in old.settings if old.setting_cells.get(name) not in gone} - now.setting_cells.keys()
         if "model" not in names or "base_url" in now.setting_cells:
             names -= _MODEL
@@ -77,17 +79,23 @@ class SetupLog:
         model, base_url = (changes.get(name, getattr(chat, name)) for name in ("model", "base_url"))
         if destination(model, base_url) != destination(old.settings["model"], old.settings["base_url"]):
             changes = {name: value for name, value in changes.items() if name not in _CREDENTIALS}
-        back = [name for name in old.tools if name not in now.tool_cells and old.tool_cells.get(name) not in gone]
+        redefining = set(now.tool_cells.values())
+        untouched = {name: old.tool_cells.get(name) for name in old.tools if name not in now.tool_cells}
+        back = {name for name, cell in untouched.items() if cell not in gone and cell not in redefining}
         tools = {name: tool for name, tool in old.tools.items() if name in back or name in now.tools} | now.tools
         chat.set(**changes, tools=list(tools.values()))
         self.note(None)
         now.setting_cells |= {name: cell for name, cell in old.setting_cells.items() if name in changes}
         now.tool_cells |= {name: cell for name, cell in old.tool_cells.items() if name in back}
 
+    def go_on(self) -> None:
+        """The reverse of `bring_back`, when the Run All turns out to have another cell."""
+        self._now = self._so_far
+        self._chat.set(**self._now.settings, tools=list(self._now.tools.values()))
+
     @property
     def cells_aside(self) -> set[Cell]:
-        old = self._aside or _State()
-        return {*old.setting_cells.values(), *old.tool_cells.values()}
+        return {*self._aside.setting_cells.values(), *self._aside.tool_cells.values()}
 
 
 def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

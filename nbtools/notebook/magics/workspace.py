@@ -110,7 +110,7 @@ class Workspace:
 
             notes = notebook_context.gather(self.follower, self._namespace, prompt, earlier)
             notebook_context.show(notes)
-            text = f"{notes}\n\n{text}" if notes else text
+            text = f"{text}\n\n{notes}" if notes else text
         before = chat.conversation.latest
         try:
             with self._noting_refused_keys(changes):
