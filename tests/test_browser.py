@@ -132,10 +132,11 @@ def test_each_kind_of_field_takes_fast_typing_and_an_immediate_click(start):
     assert ran(notebook) == [*wanted, rest | {"limit": 5, "label": None, "unit": "lb", "flag": True}]
 
 
-def test_untouched_values_reach_the_tool_exactly_even_by_way_of_json(start):
+def test_untouched_values_reach_the_tool_exactly_by_way_of_json_and_without_our_script(start):
     odd = {"city": "a\u202eb\u200b ", "sql": "x\r\ny\t \n", "count": 2**64 + 1, "share": 0.1 + 0.2, "label": ""}
     odd |= {"nested": {"n": None, "big": 2**70, "f": 1.0}, "day": None}
-    notebook = start(calls(("every", EVERY | odd)))
+    no_script = "window.nbtoolsCards = true"
+    notebook = start(calls(("every", EVERY | odd)), prepare=lambda page: page.add_init_script(no_script))
     expect(notebook.field("city")).to_have_value('"a\\u202eb\\u200b "')
     notebook.retype(notebook.field("limit"), "9")
     notebook.button("Edit as JSON").click()
@@ -264,7 +265,7 @@ def test_a_run_can_be_stopped_or_interrupted_at_a_card_and_resumed_with_its_edit
     expect(notebook.cards).to_have_count(2)
     notebook.retype(notebook.field("text", card=1), "B")
     notebook.button("Stop", card=1).click()
-    expect(notebook.output(3)).to_contain_text("To carry on")
+    expect(notebook.output(3).get_by_text("Stopped.", exact=True)).to_be_in_viewport()
     picture(notebook, "stopped")
     notebook.finished().set_source(4, '%chat resume\nprint("ran:", ran)')
     notebook.run(4)
@@ -275,6 +276,11 @@ def test_a_run_can_be_stopped_or_interrupted_at_a_card_and_resumed_with_its_edit
     notebook.finished().run(4)
     notebook.button("Approve all").click()
     assert ran(notebook) == ["a", "B"]
+    notebook.finished().insert(5, "%chat undo")
+    notebook.run(5)
+    expect(notebook.page.get_by_text("no longer part of the conversation")).to_have_count(2)
+    notebook.output(3).scroll_into_view_if_needed()
+    picture(notebook, "undone")
 
 
 def test_text_streams_in_stays_text_and_survives_save_and_reopen(start, server):
@@ -374,6 +380,19 @@ def test_the_cards_of_a_map_queue_up_in_one_place(start, server):
     notebook.button("Approve all").click()
     assert [answer[:8] for answer in ran(notebook)] == ["noted a", "Rejected", "noted c"]
     expect(notebook.output(3)).to_contain_text("3/3")
+
+
+def test_a_page_without_the_widget_extension_is_asked_by_text(start):
+    more = "import nbtools.notebook.views.presence as presence\npresence.DRAW_S = 1"
+    without = re.compile("jupyterlab-manager/static")
+    notebook = start(notes("a"), "All noted", more=more, prepare=lambda page: page.route(without, lambda r: r.abort()))
+    typed = notebook.page.locator(".jp-Stdin-input")
+    typed.fill("y")
+    picture(notebook, "no-widgets")
+    typed.press("Enter")
+    assert ran(notebook) == ["a"]
+    expect(notebook.output(3)).to_contain_text(re.compile("note wants to run.*All noted", re.S))
+    picture(notebook, "no-widgets-done")
 
 
 def test_notebook_7(start):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbtools import Chat, tool
+from nbtools import Chat, approve_all, tool
 from nbtools.notebook.transcript import html, markdown
 from nbtools.notebook.transcript.markdown import Markdown
 from nbtools.notebook.transcript.pieces import Piece
@@ -178,3 +178,25 @@ def test_a_long_run_sends_each_step_only_a_few_times_and_leaves_no_blank_output(
     sheet.draw(pieces, last=True)
     assert sum(len(data["text/plain"].split()) for data in cell.sent) < 3 * 400
     assert all(output["text/plain"] for output in cell.outputs.values())
+
+
+@pytest.mark.slow
+def test_a_returned_chart_or_table_is_shown_as_jupyter_would_unless_it_was_reviewed(shell):
+    import altair
+    import polars
+
+    def chart():
+        return altair.Chart(altair.Data(values=[{"a": 1}])).mark_bar()
+
+    def table():
+        return polars.DataFrame({"<b>": ["<script>"]})
+
+    transcript = Transcript(everything=True)
+    tools = [tool(chart), tool(table), tool(table, name="private", review=True)]
+    script = ScriptedModel([call("chart"), call("table"), call("private")], "Done")
+    chat = Chat(script, tools=tools, approver=approve_all, reviewer=approve_all)
+    chat.on_event = lambda event: transcript.add(event, [])
+    chat.ask("Go")
+    _, _, drawn, public, private, _ = transcript.pieces()
+    assert "vegaEmbed" in drawn.bundle["text/html"]
+    assert "<table" in public.html and "<script" not in public.html and "<table" not in private.html

@@ -19,6 +19,8 @@
 
   const isEditor = (element) => element?.isContentEditable || element?.matches("input, textarea");
   const cellOf = (element) => element.closest(".jp-Cell");
+  const viewOf = (element) =>
+    element.closest(".jp-WindowedPanel-outer")?.getBoundingClientRect() ?? new DOMRect(0, 0, 0, innerHeight);
 
   function onKey(event) {
     const deck = event.currentTarget;
@@ -100,12 +102,22 @@
       bringIntoView(next);
     } else {
       cell?.focus({ preventScroll: true });
+      if (cell) setTimeout(followTranscript, 300, cell, lastGesture);
     }
+  }
+
+  /* A tall card that goes can leave the view below the rest of its run. */
+  function followTranscript(cell, gesture) {
+    const view = viewOf(cell);
+    const { top, bottom } = cell.getBoundingClientRect();
+    if (gesture !== lastGesture || cell.querySelector(".nbt-open") || top >= view.top) return;
+    const gap = bottom - (view.top + view.height / 2);
+    if (gap < 0) cell.closest(".jp-WindowedPanel-outer")?.scrollBy(0, Math.max(gap, top - view.top));
   }
 
   /* Where there is room, what led up to the card shows above it. */
   function bringIntoView(card) {
-    const view = card.closest(".jp-WindowedPanel-outer")?.getBoundingClientRect() ?? new DOMRect(0, 0, 0, innerHeight);
+    const view = viewOf(card);
     const { top, bottom, height } = card.getBoundingClientRect();
     if (top < view.top || bottom > view.bottom) card.scrollIntoView({ block: height + 60 > view.height ? "start" : "end" });
   }

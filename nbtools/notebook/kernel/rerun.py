@@ -18,7 +18,7 @@ class Rerun:
     def __init__(self, kernel: Any, request: Json) -> None:
         self._kernel = kernel
         self._request = request
-        self._first_to_keep = ""  # the id of the first request that was sent at one go with the latest
+        self._keep_from: datetime | None = None  # when the requests began that were sent at one go with the latest
         self._latest: datetime | None = None
         self.requested = False
 
@@ -27,7 +27,7 @@ class Rerun:
             return
         sent = datetime.fromisoformat(header["date"])
         if self._latest is None or sent - self._latest > _TOGETHER:
-            self._first_to_keep = header["msg_id"]
+            self._keep_from = sent
         self._latest = sent
         cell = self._request.get("metadata", {}).get("cellId")
         self.requested = cell is not None and metadata.get("cellId") == cell
@@ -45,7 +45,7 @@ class Rerun:
 
         def next_request(stream: Any, idents: Any, message: Json) -> Any:
             vars(kernel).pop("_abort_queues", None)
-            if failed and message["header"]["msg_id"] != self._first_to_keep:
+            if failed and message["header"]["date"] < self._keep_from:
                 return kernel._send_abort_reply(stream, message, idents)
             handlers["execute_request"] = execute
             return execute(stream, idents, message)

@@ -115,8 +115,8 @@ class LiveView(StaticView):
             self._notice_clearing()
             pieces = self._transcript.pieces()
             if below := self._below:
-                deck, *script = below
-                return self._sheet.draw(pieces, [deck, self._transcript.status(at_card=True), *script])
+                # The script borrows the status line's output, and so leaves no empty one behind.
+                return self._sheet.draw(pieces, [*below, self._transcript.status(at_card=True)][:2])
             if self._transcript.everything:
                 pieces.append(self._transcript.status(at_card=False))
             return self._sheet.draw(pieces)
