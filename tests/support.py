@@ -52,7 +52,7 @@ def output_limit(request):
 
 
 class Bill:
-    """A model that stops at a request's output limit, and keeps the true bill. `length` says how much it would write."""
+    """A model that obeys a request's output limit, and keeps the true bill. `length` is how much it would write."""
 
     OVERHEAD = 30  # tokens in each request that no client can see
 

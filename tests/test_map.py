@@ -131,7 +131,7 @@ def test_no_rows_give_an_empty_frame():
     [
         (frame("a"), "{{txt}}", {}, "'txt' is not a column. The columns are: text"),
         (frame("a"), "Classify", {}, "names no column"),
-        (frame("a"), "{{ {text} }}", {}, "Only a name"),
+        (frame("a"), "{{ {text} }}", {}, "names no column"),
         (frame("a"), None, {}, "must be text"),
         (frame("a").text, "{{text}}", {}, "to_frame"),
         (frame("a")[["text", "text"]], "{{text}}", {}, "more than one column"),

@@ -18,7 +18,6 @@ from .kinds import is_a
 from .names import VALID_NAME
 from .parameters import read_function
 from .portable import portable
-from .scalars import schema_of
 from .schema import Schema
 from .sources import Version, reread, source_of
 
@@ -118,7 +117,9 @@ class Tool:
         if schema is None:
             try:
                 description, parameters = read_function(function, annotations)
-                schema = schema_of(parameters)
+                from .signature import of_parameters  # pydantic is slow to import
+
+                schema = of_parameters(parameters)
             except ToolDefinitionError as error:
                 raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
         elif self._is_by_hand:

@@ -29,7 +29,9 @@ def plot(rows: Sequence[Usage]) -> Figure:
         raise NbtoolsError("Plots need matplotlib: pip install matplotlib") from None
 
     class UsagePlot(Figure):
-        def _repr_png_(self) -> bytes:  # a notebook draws figures only once pyplot has been used
+        """A notebook draws a plain figure only once pyplot has been used."""
+
+        def _repr_png_(self) -> bytes:
             buffer = io.BytesIO()
             self.savefig(buffer, format="png")
             return buffer.getvalue()

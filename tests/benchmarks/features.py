@@ -95,5 +95,5 @@ if __name__ == "__main__":
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 usual, large = (min(seconds(n, *cells) for _ in range(3)) for n in (size, 10 * size))
             print(
-                f"{name:36} {size:7,}: {usual * 1000:6.1f} ms   ten times that: {large * 1000:7.1f} ms   {large / usual:4.1f}x"
+                f"{name:36} {size:7,}: {usual * 1000:6.1f} ms, at 10x: {large * 1000:7.1f} ms   {large / usual:4.1f}x"
             )
