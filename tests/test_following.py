@@ -1,7 +1,9 @@
 """The conversation follows the page, and Run All sends what Restart and Run All sends."""
 
 import itertools
+import os
 import random
+import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime
@@ -13,6 +15,8 @@ from wire import KEY, Raw, calls, error, render
 
 from nbtools import ProviderError
 from nbtools.notebook.magics import follower
+
+PYTHONS = [sys.executable, *filter(None, os.environ.get("NBTOOLS_TEST_KERNELS", "").split(os.pathsep))]
 
 
 def top(server):
@@ -303,6 +307,18 @@ def test_with_replay_a_second_run_all_is_free_and_asks_nothing(lab, server):
     assert sent_during(server, lab.run_all) == [] and lab.scratch("len(asked)") == 0
 
 
+def test_context_leaves_out_the_cells_that_are_known_to_be_below(lab, server):
+    lab.open(top(server), "above = 1", "%%ask --context\nHi", "below = 2")
+    first = server.last.body
+    lab.run(2)
+    assert server.last.body == first
+
+
+def test_a_run_that_the_page_lost_is_shown_again_and_stays(five, server):
+    five.scratch("chat.conversation.latest.unseen = True")
+    assert sent_during(server, lambda: five.run(5)) == [] and prompts(five) == list("12345")
+
+
 def test_bare_chat_in_a_run_all_shows_only_what_is_above(lab, server, capsys):
     lab.open(top(server), "%ask Above", "%chat", "%ask Below")
     capsys.readouterr()
@@ -312,9 +328,17 @@ def test_bare_chat_in_a_run_all_shows_only_what_is_above(lab, server, capsys):
 
 
 @pytest.mark.kernel
-def test_in_a_kernel_an_interrupted_prompt_stays_and_cells_sent_one_by_one_follow_too(server, tmp_path):
-    cells = [top(server), "%ask One", "%%tool\ndef later(): 1", "%ask Two", "%ask Three"]
-    with closing(Kernel(tmp_path)) as kernel:
+@pytest.mark.parametrize("python", PYTHONS)
+def test_in_a_kernel_an_interrupted_prompt_stays_and_cells_sent_one_by_one_follow_too(server, tmp_path, python):
+    cells = [
+        top(server),
+        "%ask One",
+        "%%tool\ndef later(): 1",
+        "%%ask --context\nTwo",
+        "%%capture\n%ask Three",
+        "%chat",
+    ]
+    with closing(Kernel(tmp_path, python)) as kernel:
 
         def one_by_one():
             for n, source in enumerate(cells):
@@ -332,6 +356,12 @@ def test_in_a_kernel_an_interrupted_prompt_stays_and_cells_sent_one_by_one_follo
         assert "%chat resume" in kernel.finish(running).text
         kernel.run("%ask Shorter please", cell_id="short")
         assert server.last.prompts == ["One again", "Tell me all", "Shorter please"]
+
+        kernel.run("import nbtools\nchat.approver = nbtools.approve_all\n%tools python")
+        server.queue(calls(("python", {"code": "import asyncio\nprint(await asyncio.sleep(0, 1))\n{}[2]"})))
+        kernel.run("%ask Run it\n%tools export tools.py")
+        assert server.last.results == ["1\nLine 3: {}[2]\nKeyError: 2"]
+        assert "def later(): 1" in (tmp_path / "tools.py").read_text()
 
 
 @pytest.mark.browser

@@ -112,6 +112,12 @@ class Follower:
                 cell.runs.append(run)
                 cell.has_asked = cell.placed = True
 
+    def claim_latest(self) -> None:
+        """A run that the page had lost is shown again by its cell, and is then that execution's own."""
+        run = self.chat.conversation.latest
+        if self.cell and run and self._cell_of.get(run) is self.cell and run not in self.cell.runs:
+            self.cell.runs.append(run)
+
     def followed(self) -> list[Run]:
         """The runs that a prompt in the running cell follows: those above it, and the cell's own so far."""
         page, cell, runs = self.page, self.cell, self.chat.conversation.runs
@@ -152,7 +158,10 @@ class NotebookChat(Chat):
     def submit(self, prompt: str, *attachments: Any, task: Task, after: Sequence[int] | None = None) -> Reply:
         if after is None and self._follower and self._follower.in_sequence:
             after = [run.number for run in self._follower.followed()]
-        return super().submit(prompt, *attachments, task=task, after=after)
+        reply = super().submit(prompt, *attachments, task=task, after=after)
+        if self._follower:
+            self._follower.claim_latest()
+        return reply
 
     async def ask_async(self, prompt: str, *attachments: Any, **options: Any) -> Reply:
         self._catch_up()

@@ -28,7 +28,7 @@ _OUR_LINES = re.compile(
 
 def gather(follower: Follower, namespace: dict[str, Any], prompt: str, earlier: Sequence[Run]) -> str:
     """The text to put after the prompt, in a conversation that has had the `earlier` runs. It may be empty."""
-    page, chat = follower.page, follower.chat
+    chat = follower.chat
     secrets = _secrets(namespace)
 
     def fenced(text: str, language: str = "") -> str:
@@ -39,9 +39,8 @@ def gather(follower: Follower, namespace: dict[str, Any], prompt: str, earlier: 
     def unseen(blocks: list[str]) -> list[str]:
         return [block for block in dict.fromkeys(blocks) if not any(block in run.prompt for run in earlier)]
 
-    # During a Run All, a new kernel would not have run the cells below.
-    cells = page.above(follower.cell) if page.from_top and follower.cell else page.cells
-    sources = [source for cell in cells if cell is not follower.cell and (source := _code(cell))]
+    cells = _cells(follower)
+    sources = [source for cell in cells if (source := _code(cell))]
     code = unseen([fenced(source, "python") for source in sources])
     failed = follower.failed
     error = unseen([fenced(failed.error)]) if failed and failed.error and failed in cells else []
@@ -69,6 +68,16 @@ def show(text: str) -> None:
     body = f'<pre style="white-space:pre-wrap">{escape(visible(text))}</pre>'
     html = f'<details class="tex2jax_ignore mathjax_ignore"><summary>{title}</summary>{body}</details>'
     display({"text/plain": f"{title}\n{visible(text)}".strip(), "text/html": html}, raw=True)
+
+
+def _cells(follower: Follower) -> list[Cell]:
+    """Those above the prompt, and outside a Run All any others that may be above it, or that have just failed."""
+    page, cell = follower.page, follower.cell
+    if cell is None:
+        return page.cells
+    above = page.above(cell)
+    below = [] if page.from_top else page.cells[len(above) + 1 :]
+    return [*above, *(other for other in below if not other.placed or (other is follower.failed and other.error))]
 
 
 def _code(cell: Cell) -> str:
