@@ -109,6 +109,21 @@ def test_a_once_call_and_a_replay_made_in_the_notebook_hold_for_the_module(shell
     assert again.calls[0].status == "reused" and Path("paid").read_text() == "x"
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "def pay(): ...\npay = tool(pay, once=True)\n%tools add pay",
+        "@tool(approve='auto', once=True)\ndef pay(): ...\n%tools add pay --approve ask",
+        "@tool(approve='auto')\ndef pay(): ...\n%tools add pay --approve ask --once\ndel pay",
+        "import bank_tools\n%tools add bank_tools.pay --approve ask",
+    ],
+)
+def test_a_tool_keeps_its_options_however_it_got_them(shell, tmp_path, monkeypatch, cell):
+    (tmp_path / "bank_tools.py").write_text("import nbtools\n@nbtools.tool(approve='auto', once=True)\ndef pay(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert repr(exported(shell, "from nbtools import tool", cell)["pay"]) == "<Tool pay(): ask, once>"
+
+
 def test_what_cannot_leave_the_notebook_is_named_and_the_rest_is_written(shell, capsys):
     cells = ["%tools python", "%%tool ls()\n!ls", "from nbtools import tool\n%tools add tool(lambda: 1, name='one')"]
     module = exported(shell, *cells, "%%tool\ndef kept(): return 1", "def kept(): return 2")

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 from ..._util.text import SECRET_PARAMETER
+from ...tools.tool import Tool
 from . import tool_cells
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -140,7 +141,8 @@ def importable(value: Any, name: str) -> Piece | None:
     else:
         module, own_name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
         held = getattr(sys.modules.get(module), own_name, None) if isinstance(own_name, str) else None
-        if module == "__main__" or held is None or held is not value:
+        is_held = held is value or (isinstance(held, Tool) and held.function is value)
+        if module == "__main__" or held is None or not is_held:
             return None
         statement = f"from {module} import {own_name}"
     return Piece(statement if own_name == name else f"{statement} as {name}", is_import=True)

@@ -4,7 +4,8 @@ import builtins
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -54,22 +55,31 @@ class _Module:
         if held.runs_code:
             raise _LeftOut("it runs code in this notebook")
         function = self._add_function(held.function, "it is")
-        # Its source may have a @tool(...) of its own, whose options then need not be repeated.
-        decorated = self._finder.namespace.get(function)
-        is_decorated = isinstance(decorated, Tool) and decorated.function is held.function
+        options = [f"{name}={self._expression(getattr(held, name), name)}" for name in self._options(held, function)]
+        name = function if held.name == function else self._free_name(held.name)
+        self._blocks.append(f"{name} = nbtools.tool({', '.join([function, *options])})")
+        self.tools[name] = held.name
+
+    def _options(self, held: Tool, function: str) -> Iterator[str]:
+        """Those that must be written out. The function may come with a `@tool(...)` that already gives some."""
         try:
-            plain = decorated if is_decorated else tool(held.function, name=held.name)
+            plain = tool(held.function, name=held.name)
         except ToolDefinitionError:
             plain = None
         if plain is None or plain.definition["parameters"] != held.definition["parameters"]:
             raise _LeftOut("its schema was written by hand")
-        defaults = {name: getattr(plain, name) for name in _OPTIONS} | ({} if is_decorated else {"name": function})
-        changed = {name: getattr(held, name) for name in _OPTIONS if getattr(held, name) != defaults[name]}
-        options = [f"{name}={self._expression(value, name)}" for name, value in changed.items()]
-        name = function if held.name == function else self._free_name(held.name)
-        if options or not is_decorated or name != function:
-            self._blocks.append(f"{name} = nbtools.tool({', '.join([function, *options])})")
-        self.tools[name] = held.name
+        piece = self._pieces[function]
+        assert piece
+        home = vars(sys.modules[held.function.__module__]) if piece.is_import else self._finder.namespace
+        bound = home.get(function)
+        decorated = bound if isinstance(bound, Tool) and bound.function is held.function else None
+        decorators = piece.text.partition(f"def {function}")[0]
+        for name in _OPTIONS:
+            value, default = getattr(held, name), function if name == "name" else getattr(plain, name)
+            is_given = bool(decorated) if piece.is_import else bool(re.search(rf"\b{name}\s*=", decorators))
+            overrides = value != getattr(decorated, name) if decorated else is_given
+            if overrides or (value != default and not is_given):
+                yield name
 
     def _free_name(self, wanted: str) -> str:
         name = wanted.replace("-", "_")

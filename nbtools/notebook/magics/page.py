@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ...engine.run import Run
 
@@ -22,16 +22,15 @@ NEXT_AT_ONCE = 1.0  # for a front end that sends each cell when the one before h
 _LOADS = re.compile(r"^\s*%(re)?load_ext\s+nbtools\b", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Execution:
+class Execution(NamedTuple):
     """A front end's request to run a cell."""
 
     cell_id: str | None
     source: str
-    sent: float | None = None  # by the front end's clock, which may differ from ours
-    deleted: Collection[str] = ()
-    from_jupyterlab: bool = False
-    started: float = field(default_factory=lambda: time.monotonic())
+    sent: float | None  # by the front end's clock, which may differ from ours
+    deleted: Collection[str]
+    from_jupyterlab: bool
+    started: float
 
     @classmethod
     def read(cls, message: dict[str, Any], info: Any) -> Self:
@@ -44,6 +43,7 @@ class Execution:
             date.timestamp() if isinstance(date, datetime) else None,
             deleted if isinstance(deleted, list) else (),
             from_jupyterlab="recordTiming" in metadata,
+            started=time.monotonic(),
         )
 
 

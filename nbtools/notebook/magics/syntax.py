@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
 
@@ -16,8 +15,7 @@ _PIECE = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|\s+|.""")
 _DASHES = ("-", "—", "–")
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """`--name`, or `--name VALUE` if it has a `value` to show in the help."""
 
     name: str
@@ -30,8 +28,7 @@ class Option:
         return f"--{self.name} {self.value}".strip()
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """One way to write a magic: perhaps an action, perhaps an argument, and options before or after that.
 
     `run` gets the workspace, a cell magic's body, the argument if the form has one, and the options by name.
@@ -50,8 +47,7 @@ class Form:
         return " ".join(filter(None, [self.action, self.argument, "[options]" if self.options else ""]))
 
 
-@dataclass(frozen=True)
-class Magic:
+class Magic(NamedTuple):
     """A magic, by its name with its % or %%."""
 
     name: str

@@ -3,8 +3,7 @@
 import keyword
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
 
@@ -22,8 +21,7 @@ from .syntax import words
 from .toolbox import Toolbox
 
 
-@dataclass(frozen=True)
-class _Asked:
+class _Asked(NamedTuple):
     """A prompt's run, with the chat that it is in and its `--out`."""
 
     run: Run
