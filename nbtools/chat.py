@@ -15,7 +15,7 @@ from ._util.paths import FilePath, expand
 from ._util.text import Json, count, redact
 from .approval.grants import Grants
 from .calls import Decision
-from .engine import saving, session
+from .engine import resuming, saving, session
 from .engine.answers import Output
 from .engine.context import Context, Memory
 from .engine.conversation import Conversation
@@ -31,6 +31,7 @@ from .providers.transport import Transport
 from .settings import Settings
 from .storage import saved
 from .storage.journal import Journal, locate
+from .storage.replay import open_replay
 from .tools.results import attach
 from .usage.ledger import Ledger
 from .usage.rows import Total, Usage
@@ -61,7 +62,7 @@ class Chat(Settings):
         system: The system prompt.
         tool_choice: "auto", "none", "required" or a tool's name. Forcing holds until the call has come.
         stream: Whether replies arrive piece by piece.
-        max_iterations: The most requests in one run.
+        max_iterations: The most replies from the model, each time that a run is started or resumed.
         max_cost: A ceiling on what one run, or one whole `map`, may spend.
         max_tokens: The longest reply.
         reasoning_effort: "off", "low", "medium" or "high". By default, the model's own.
@@ -145,9 +146,9 @@ class Chat(Settings):
         is stopped, running it again does only the rest. With `dry_run`, each row gets one reply and nothing runs:
         the column `calls` holds what the model would call.
         """
-        from .engine.mapping import Job
+        from .engine.mapping import MapJob
 
-        job = Job(frame, prompt, output, concurrency, dry_run)
+        job = MapJob(frame, prompt, output, concurrency, dry_run)
         with interrupts_held(), self._open(Task(), job.output, Blocking, transcript=False) as (context, driver):
             return job.run(context, driver, find_host().origin())
 
@@ -164,7 +165,7 @@ class Chat(Settings):
         if (run := self._conversation.stopped) is None:
             raise SettingError("There is no stopped run to resume.")
         with self._alone():
-            session.reopen(run, self, decisions or {}, output)
+            resuming.reopen(run, self, decisions or {}, output)
         return run
 
     def _blocking(self, run: Run, after: Sequence[int] | None = None) -> Reply:
@@ -182,8 +183,17 @@ class Chat(Settings):
         with self._alone():
             self.tools = self.tools  # wraps any plain function that was appended
             settings = self.changed(**task.settings)
-            parts = (settings, self._select(settings), self._memory, self._journal(), self._home)
-            with session.opened(*parts, task, output, make_driver, transcript) as opened:
+            with session.opened(
+                settings,
+                model=self._select(settings),
+                memory=self._memory,
+                journal=self._journal(),
+                replay=None if settings.replay is None else open_replay(self._home / expand(settings.replay)),
+                task=task,
+                output=output,
+                make_driver=make_driver,
+                transcript=transcript,
+            ) as opened:
                 yield opened
 
     @contextmanager

@@ -83,3 +83,9 @@ def test_events_are_snapshots(server):
     assert (proposed.status, proposed.sent, finished.status) == ("pending", None, "ok")
     with pytest.raises(AttributeError):
         finished.status = "error"
+
+
+def test_a_typed_answer_waits_for_the_forced_call(server):
+    answer = calls(("final_answer", {"value": 10}))
+    reply = server.chat(answer, REAL, answer, tools=[crates]).ask("Crates?", output=int, tool_choice="crates")
+    assert (reply.value, len(reply.calls)) == (10, 1) and "You must call crates" in server.last.results[0]

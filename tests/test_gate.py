@@ -52,7 +52,7 @@ def test_nothing_lifts_deny_and_no_repeat_or_code_runs_unseen(facts):
 @pytest.mark.parametrize(
     ("seen", "now", "plain", "again", "reuse"),
     [
-        (None, None, "run", "run", "ask again"),
+        (None, None, "run", "run", "run"),
         (DONE, DONE, "reuse", "run", "reuse"),
         (UNKNOWN, UNKNOWN, "undecided", "run", "undecided"),
         (MAYBE, MAYBE, "undecided", "run", "reuse"),

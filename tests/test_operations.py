@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtools import ApprovalRequired, Approve, Chat, approve_all, current_call, tool
-from nbtools.approval.identity import by_value
+from nbtools.approval.bound_values import by_value
 from nbtools.testing import ScriptedModel, call
 
 
@@ -229,3 +229,8 @@ def test_a_replay_file_gives_one_customer_neither_anothers_result_nor_their_appr
     assert run("Ann").calls[0].decided_by == "replay"
     with pytest.raises(ApprovalRequired):
         run("Bob")
+
+
+def test_an_approver_that_always_prefers_reuse_still_runs_a_new_call():
+    reuse = lambda _: Approve(reuse=True)  # noqa: E731
+    assert [attempt(closure(who), reuse, "ask")[0] for who in ("Ann", "Bob")] == ["ok", "reused"]

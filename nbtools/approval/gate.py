@@ -73,7 +73,7 @@ def judge_repeat(
         return "reuse"
     if now is None:
         # Whoever approved a repeat without `again` meant to reuse a result, not to run an edited call.
-        return "run" if approval.again or not (seen or approval.reuse) else "ask again"
+        return "run" if approval.again or not seen else "ask again"
     if now != seen:
         return "ask again"
     if approval.again:

@@ -12,17 +12,17 @@ from ..calls import Operation, ToolCall
 from ..errors import SettingError
 from ..storage.journal import Intent, Journal, Match
 from ..tools.tool import Tool
-from .identity import Binding
+from .bound_values import BoundValues
 
 # Each kind of likeness to an earlier call that proves nothing, with the strongest first.
 _OTHER_TOOL = "it had the same arguments, but its tool was another object, closure or instance, or has changed."
 DOUBTS = {
-    "look": _OTHER_TOOL,
+    "data": _OTHER_TOOL,
     "values": _OTHER_TOOL,
     "unbound": "it had the same arguments, and the journal does not say what its tool was bound to.",
     "written": "it was written in the same way, but its defaults came out differently.",
     "edited": "the model proposed this very call then, and it ran with an edit.",
-    "prompt": "it came from the same prompt in this notebook, in other words.",
+    "prompt": "it came from the same prompt in this notebook, and was worded differently.",
 }
 
 
@@ -39,36 +39,36 @@ class Provenance:
 class OnceCall:
     """One call, and what the journal knows that is like it."""
 
-    def __init__(self, journal: Journal, tool: Tool, binding: Binding, call: ToolCall, origin: Provenance) -> None:
+    def __init__(self, journal: Journal, tool: Tool, binding: BoundValues, call: ToolCall, origin: Provenance) -> None:
         self._journal, self._tool, self._binding, self._call = journal, tool, binding, call
         values = self._values(call)
-        self._old_key = _old_key(tool, call)
+        self._written_key = _written_key(tool, call)
         likeness = {
             "call": digest(tool.name, binding.constants, origin.run, origin.place, origin.proposed),
-            "look": digest(values, binding.look),
+            "data": digest(values, binding.data_hash),
             "values": values,
         }
         if not callable(tool.once):  # a key function has already said what counts as the same
-            likeness["written"] = digest(binding.constants, self._old_key)
+            likeness["written"] = digest(binding.constants, self._written_key)
             if origin.prompt:
                 likeness["prompt"] = digest(tool.name, binding.constants, origin.prompt)
         self._kinds = {digest(*pair): pair[0] for pair in [*likeness.items(), ("edited", values)]}
         if canonical(origin.proposed) != canonical(call.arguments):
             likeness["edited"] = self._values(replace(call, arguments=origin.proposed))
-        key, marks = digest(values, binding.state), [digest(*pair) for pair in likeness.items()]
+        key, marks = digest(values, binding.identity_hash), [digest(*pair) for pair in likeness.items()]
         self._intent = Intent(key, tool.name, tool.fingerprint, call.arguments, marks, origin.run)
-        self._sought = ([key, self._old_key], list(self._kinds))
+        self._sought = ([key, self._written_key], list(self._kinds))
         self._matches = journal.matches(*self._sought)
         self._likeness, self.earlier = self._closest()
 
     def _values(self, call: ToolCall) -> str:
         tool, binding = self._tool, self._binding
-        own = _old_key(tool, call) if callable(tool.once) else binding.values(tool.schema.check(call.arguments))
+        own = _written_key(tool, call) if callable(tool.once) else binding.values(tool.schema.check(call.arguments))
         return digest(tool.name, binding.constants, own)
 
     def _kind(self, match: Match) -> str:
         if match.mark is None:
-            return "unbound" if match.key == self._old_key and self._binding.is_bound else "same"
+            return "unbound" if match.key == self._written_key and self._binding.is_bound else "same"
         return self._kinds[match.mark]
 
     def _closest(self) -> tuple[str, Operation | None]:
@@ -97,13 +97,13 @@ class OnceCall:
         """Put the intent on disk. None if another kernel has acted since the journal was read."""
         # A second try at an unknown outcome keeps its idempotency key, so that the service can tell. A call that may
         # be another's must not have it, or the service would skip that call.
-        earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "look") else None
+        earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "data") else None
         id_ = earlier.id if earlier and not earlier.result else str(uuid.uuid4())
         attempt = earlier.attempt + 1 if earlier else 1
         return self._journal.begin(self._intent, id_, attempt, self._sought, self._matches, secrets)
 
 
-def _old_key(tool: Tool, call: ToolCall) -> str:
+def _written_key(tool: Tool, call: ToolCall) -> str:
     """The call as it was written. Version 1 of the journal filed operations under this, so it must never change."""
     if callable(tool.once):
         if (key := tool.once(call)) is None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 from .._util.text import Json, canonical, dumps, parse, redact, shorten
-from ..approval.identity import Binding
+from ..approval.bound_values import BoundValues
 from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, changed
 from ..messages import Result
 from ..storage.replay import RecordedCall
@@ -46,9 +46,14 @@ class CallState:
         self.operation: Operation | None = None  # the journal's entry, while a `once` tool runs
         self.unreviewed: tuple[Outcome, Result] | None = None  # in memory alone, until its review ends
         self.review: Literal["none", "approved", "replaced", "withheld"] = "none"
-        self.binding: Binding | None = None  # what its function was bound to when its turn came, if that matters
+        self.binding: BoundValues | None = None  # what its function was bound to when its turn came, if that matters
         self._raised = False
         self._secrets: Sequence[str] = ()
+
+    @classmethod
+    def restored(cls, record: CallRecord) -> Self:
+        """From a saved chat, where a call that was running can only have been cut short."""
+        return cls(replace(record, status="interrupted") if record.status == "running" else record)
 
     @property
     def record(self) -> CallRecord:
@@ -135,7 +140,8 @@ class CallState:
         self._end("denied", self.noted(Result(text, is_error=True)), decision="denied", decided_by="policy")
 
     def reject(self, reason: str, by: Decider) -> None:
-        text = f"Rejected: a person declined this call, so the tool did not run.{_because(reason)}"
+        who = "this call was declined" if by == "unattended" else "a person declined this call"
+        text = f"Rejected: {who}, so the tool did not run.{_because(reason)}"
         self._end("rejected", Result(text, is_error=True), decision="rejected", decided_by=by)
 
     def answer(self, value: Any, rendered: Result, by: Decider) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from .._util.text import Json, canonical, digest, redact
+from .._util.text import Json, canonical, redact
 from ..approval import gate
-from ..approval.identity import Binding
-from ..approval.once import OnceCall, Provenance
-from ..calls import Approve, Decider, Decision, Operation, Reject, Respond, ToolCall
+from ..approval.bound_values import BoundValues
+from ..calls import Approve, Decider, Decision, Reject, Respond, ToolCall
 from ..errors import ApprovalRequired, StorageError, spell
 from ..events import CallDecided, CallFinished, Notice
 from .call_state import CallState
 from .context import Context
 from .questions import Questions
 from .recording import Recording
+from .repeats import Repeats
 from .run import Run
 
 HISTORY_CHANGED = "Asking again: the edit, or another kernel, has changed whether this call is a repeat."
@@ -27,6 +27,7 @@ class Clearance:
         self._context, self._run, self._calls = context, run, calls
         self.questions = Questions(context, run)
         self.recording = Recording(context, run)
+        self._repeats = Repeats(context, run)
 
     def __enter__(self) -> Self:
         return self
@@ -38,9 +39,9 @@ class Clearance:
 
     async def allows(self, call: CallState) -> bool:
         """Whether the call may run now. If not, it has been given its result."""
-        self._context.checkpoint()
+        self._context.raise_if_stopped()
         if call.tool.once or self._context.replay:
-            call.binding, call.operation = Binding(call.tool.function), None
+            call.binding, call.operation = BoundValues(call.tool.function), None
         try:
             await self._decide(call)
         except StorageError as error:
@@ -76,13 +77,13 @@ class Clearance:
             rule,
             runs_code=tool.runs_code,
             granted=granted and not self.questions.earlier_failure(call),
-            earlier=self._once(call).earlier if tool.once else None,
+            earlier=self._repeats.earlier(call) if tool.once else None,
             recorded=offers,
             must_ask=must_ask,
             already_asked=bool(call.given) or self.questions.holds(call),
         )
 
-    async def take_refusals(self) -> None:
+    async def apply_late_rejections_and_answers(self) -> None:
         """A late decision that runs nothing need not wait its turn, and so is not lost if the chat is saved again."""
         for call in self._calls:
             if isinstance(call.given, Reject | Respond):
@@ -108,11 +109,7 @@ class Clearance:
             self._apply(call, decision, by)
             if not (isinstance(decision, Approve) and call.status == "pending" and call.tool.once):
                 return None
-            once = self._once(call)
-            # Asked again, a program might edit its own edit, and so make a repeat look new.
-            own_edit = call.arguments is not asked_about and by in ("approver", "resume") and not decision.again
-            self._begin(call, once, decision, by, seen=once.earlier if own_edit else facts.earlier)
-            if call.operation or call.status != "pending":
+            if self._repeats.settle(call, decision, by, facts.earlier, edited=call.arguments is not asked_about):
                 return None
             self.questions.forget(call)
             must_ask = HISTORY_CHANGED
@@ -175,31 +172,6 @@ class Clearance:
             return
         if call.tool.rule(call.as_call()) == "deny":
             call.deny()
-
-    def _begin(self, call: CallState, once: OnceCall, approval: Approve, by: Decider, seen: Operation | None) -> None:
-        """Write the intent down, or reuse the earlier result. If it does neither, someone must be asked again."""
-        name, earlier = call.tool.name, once.earlier
-        verdict = gate.judge_repeat(approval, seen, earlier, used_before=by == "resume" and once.has_run)
-        if verdict == "run":
-            call.operation = once.begin(self._context.secrets)
-            if earlier and call.operation:
-                self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
-        elif earlier and verdict == "reuse":
-            call.reuse(earlier)
-        elif earlier and verdict == "undecided":
-            self.questions.forget(call)
-            reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
-            raise ApprovalRequired(
-                f"{name}: {earlier} Check what took effect, then resume, and choose "
-                f"Run again (Approve(again=True)){reuse} or Reject."
-            )
-
-    def _once(self, call: CallState) -> OnceCall:
-        run, origin = self._run, self._run.origin
-        prompt = digest(origin.notebook, run.prompt, origin.row) if origin.notebook else ""
-        provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
-        binding = call.binding or Binding(call.tool.function)
-        return OnceCall(self._context.journal, call.tool, binding, call.as_call(), provenance)
 
     def _waiting(self) -> list[ToolCall]:
         """Those that `auto` would allow are listed too, since after a load they need a decision like the rest."""

@@ -102,7 +102,7 @@ class Context:
     def render(self, value: object) -> Result:
         return render(value, self.settings.max_result_chars, self.secrets)
 
-    def checkpoint(self) -> None:
+    def raise_if_stopped(self) -> None:
         """A place where the run can stop whole, before it starts something new."""
         self.driver.take_interrupt()
         if self.halted:

@@ -26,7 +26,7 @@ class Conversation:
         self._runs = list(runs)
         self.latest = latest  # the last run that was asked, until the conversation moves on from it
         self._rewind: _Rewind | None = None
-        self.call_ids = {call.id for run in runs for message in run.settled for call in message.calls}
+        self.call_ids = _call_ids(runs)
         self._head: tuple[Shortening, list[Message]] | None = None
 
     @property
@@ -74,7 +74,7 @@ class Conversation:
             self._rewind = _Rewind(run, self._runs, [*kept, run])
         self._become(kept)
         self._runs.append(run)
-        self.call_ids = {call.id for earlier in kept for message in earlier.settled for call in message.calls}
+        self.call_ids = _call_ids(kept)
         self.latest = run
 
     def unseen_twin(self, run: Run) -> Run | None:
@@ -152,3 +152,7 @@ class Conversation:
             for run in set(self._rewind.before) - set(self._runs):
                 run.let_go()
         self._rewind = None
+
+
+def _call_ids(runs: Sequence[Run]) -> set[str]:
+    return {call.id for run in runs for message in run.settled for call in message.calls}

@@ -16,15 +16,17 @@ CALL_PROPERLY = "You wrote a tool call as text, so nothing ran. If you want the 
 _WRAPPING = re.compile(r"\A(```\w*|<tool_call>|\[)+|(```|</tool_call>|\])+\Z")
 
 
-def take_typed_answer(run: Run, message: Message) -> None:
+def take_typed_answer(context: Context, run: Run, message: Message) -> None:
     """End the run if the message calls `final_answer` rightly, or tell the model what is wrong with that call."""
-    for call in run.latest if run.output else ():
+    for call in run.latest_calls if run.output else ():
         if call.record.name != FINAL_ANSWER:
             continue
         assert run.output
         try:
             if call.problem or len(message.calls) > 1:
                 raise ValueError(call.problem or answers.REQUEST)
+            if owed := owed_call(context, run):
+                raise ValueError(f"You must call {owed} before you answer.")
             value = run.output.read(call.record.proposed)
         except ValueError as error:
             call.refuse(f"Not accepted. {error}")
@@ -33,7 +35,7 @@ def take_typed_answer(run: Run, message: Message) -> None:
             run.end(message, value)
 
 
-def check_ending(context: Context, run: Run, message: Message) -> None:
+def end_or_remind(context: Context, run: Run, message: Message) -> None:
     """For a message with no calls: end the run, or remind the model of what is missing."""
     whole = message.finish_reason == "stop"
     if message.finish_reason == "pause":  # the provider's own tools need more time

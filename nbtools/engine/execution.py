@@ -37,7 +37,7 @@ class Execution:
         return self
 
     def __exit__(self, *_: object) -> None:
-        stopped = [call for call in self._run.latest if call.status == "running"]
+        stopped = [call for call in self._run.latest_calls if call.status == "running"]
         for call in stopped:
             call.interrupt()
         for call in stopped:
@@ -89,7 +89,7 @@ class Execution:
 
     async def finish_reviews(self) -> None:
         """Those that were waiting when the run stopped."""
-        for call in self._run.latest:
+        for call in self._run.latest_calls:
             if call.unreviewed:
                 await self._conclude(call)
 

@@ -9,10 +9,11 @@ from .checking import valid_calls
 from .clearance import Clearance
 from .context import Context
 from .conversation import Conversation
-from .endings import check_ending, take_typed_answer
+from .endings import end_or_remind, take_typed_answer
 from .execution import Execution
-from .layers import Responder, layered
+from .layers import layered
 from .requests import next_request
+from .response import Responder
 from .run import Reply, Run
 
 
@@ -23,7 +24,7 @@ async def converse(context: Context, conversation: Conversation, run: Run) -> Re
     for _ in range(context.settings.max_iterations):
         message = await ask_model(model, context, conversation, run)
         if not message.calls:
-            check_ending(context, run, message)
+            end_or_remind(context, run, message)
         if run.reply:
             return run.reply
         await answer_calls(context, conversation, run)
@@ -35,16 +36,15 @@ async def converse(context: Context, conversation: Conversation, run: Run) -> Re
 
 async def ask_model(model: Responder, context: Context, conversation: Conversation, run: Run) -> Message:
     """Add the model's next message to the run."""
-    context.checkpoint()
-    run.settle()
+    context.raise_if_stopped()
     response = await model.respond(next_request(context, conversation, run))
-    run.add_reply(response.message, conversation.call_ids)
-    run.replay_key, run.replayed = response.replay_key, response.replayed
-    take_typed_answer(run, response.message)
-    run.calls += run.pending
-    context.memory.ledger.calls += run.pending
+    run.add_message(response, conversation.call_ids)
+    take_typed_answer(context, run, response.message)
+    proposed = run.pending  # a typed answer is a call too, but it is over by now, and is not listed with the others
+    run.calls += proposed
+    context.memory.ledger.calls += proposed
     context.emit(Replied(response.message))
-    for call in run.pending:
+    for call in proposed:
         context.emit(CallProposed(call.record))
     return response.message
 
@@ -54,7 +54,7 @@ async def answer_calls(context: Context, conversation: Conversation, run: Run) -
     calls = valid_calls(context, conversation, run)
     with Clearance(context, run, calls) as clearance, Execution(context, run, clearance) as execution:
         await execution.finish_reviews()
-        await clearance.take_refusals()
+        await clearance.apply_late_rejections_and_answers()
         still_open = [call for call in calls if call.status == "pending"]
         for parallel, neighbours in groupby(still_open, execution.may_overlap):
             if parallel:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from .._util.text import count, digest
-from ..approval.identity import Binding
+from ..approval.bound_values import BoundValues
 from ..errors import ApprovalRequired, NbtoolsError, ProviderError, SettingError, Stopped, StorageError
 from ..events import Notice
 from ..storage.replay import Occurrence
@@ -26,7 +26,7 @@ from .map_progress import MapProgress
 from .map_table import Prompts, Row, result_frame
 from .requests import check_tool_choice
 from .run import Origin, Run, Task
-from .session import new_run, number
+from .session import new_run, register
 
 _END_THE_JOB = (ApprovalRequired, Stopped, SettingError, StorageError)  # any other row would meet them too
 
@@ -34,7 +34,7 @@ unfinished: dict[str, list[Row]] = {}
 """The rows of each job that did not finish, for any chat in this process that runs the same job again."""
 
 
-class Job:
+class MapJob:
     """One call of `map`. Making it checks the arguments, before anything is paid for."""
 
     def __init__(self, table: Any, prompt: str, output: Any, concurrency: int, dry_run: bool) -> None:
@@ -73,7 +73,7 @@ class Job:
 
     def _key(self) -> str:
         """All that shapes the answers. Limits, keys and a tool's source may be mended between tries."""
-        bound = [Binding(tool.function).look for tool in self._context.tools.values()]
+        bound = [BoundValues(tool.function).data_hash for tool in self._context.tools.values()]
         return digest(self._asked(), bound, self._dry_run, self._prompts.fingerprints())
 
     def _number_equal_rows(self) -> Iterator[Occurrence]:
@@ -168,7 +168,7 @@ class Job:
             context.memory.ledger.calls += run.calls
             return run
         run = new_run(*self._prompts.fill(position, context.secrets), Task(), origin, self.output)
-        number(run, context)
+        register(run, context)
         run.occurrence = self._occurrences[position] if self._occurrences else None
         return run
 
@@ -183,7 +183,7 @@ class Job:
         message = await ask_model(layered(context, conversation, run), context, conversation, run)
         row.calls = [call.as_call() for call in valid_calls(context, conversation, run)]
         row.answer = (run.reply and run.reply.value) if self.output else message.text or None
-        invalid = [f"{call.record.name}: {call.result.text}" for call in run.latest if call.status == "invalid"]
+        invalid = [f"{call.record.name}: {call.result.text}" for call in run.latest_calls if call.status == "invalid"]
         row.error = " ".join(invalid) or _cut_short(message.finish_reason)
 
     def _fail(self, row: Row, error: NbtoolsError) -> None:

@@ -21,7 +21,7 @@ class Questions:
     def __init__(self, context: Context, run: Run) -> None:
         self._context, self._ui, self._run = context, context.ui, run
         self._shown: dict[CallState, Question] = {}
-        self._failure = next((call for call in run.latest if call.failed), None)
+        self._failure = next((call for call in run.latest_calls if call.failed), None)
         row = run.origin.row
         self._label = "" if row is None else f"Row {visible(shorten(row, 80))}."
 
@@ -108,7 +108,7 @@ class Questions:
             self._failure = failed
         own = failed.question
         known_at = own.answered_at if own and isinstance(own.answer, Reject) else math.inf
-        for call in self._run.latest[failed.index + 1 :] if self._shown else ():
+        for call in self._run.latest_calls[failed.index + 1 :] if self._shown else ():
             question = call.question if call.status == "pending" else None
             if question and isinstance(question.answer, Approve) and question.answered_at < known_at:
                 question.answer, question.always, question.by = None, False, "person"
@@ -117,7 +117,7 @@ class Questions:
                     self._ui.show(question)
 
     def close(self) -> None:
-        for call in self._run.latest if self._shown else ():
+        for call in self._run.latest_calls if self._shown else ():
             if call.status == "interrupted":
                 self._lapse(call)
         for call in list(self._shown):

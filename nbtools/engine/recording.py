@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._util.text import canonical
-from ..approval.identity import Binding
+from ..approval.bound_values import BoundValues
 from ..approval.recorded import Recorded
 from ..storage.replay import RecordedCall
 from .call_state import CallState
@@ -26,7 +26,7 @@ class Recording:
             [call.tool.name, call.record.proposed]
         ):
             return None
-        if entry.binding and entry.binding != _look(call):  # it was for another customer, say
+        if entry.binding and entry.binding != _bound_hash(call):  # it was for another customer, say
             return None
         return Recorded(entry, call.tool, context.journal, context.settings.trust_replay)
 
@@ -50,7 +50,7 @@ class Recording:
             decision=decision,
             review=call.review,
             result=record.sent,
-            binding=_look(call),
+            binding=_bound_hash(call),
         )
         if decision == "approved" and record.decided_by != "replay":
             context.journal.trust(entry.approval_hash)
@@ -60,10 +60,10 @@ class Recording:
             context.replay.record(entry, context.secrets)
 
 
-def _look(call: CallState) -> str:
+def _bound_hash(call: CallState) -> str:
     """An ordinary tool runs again, and its objects may hold newer data. A `once` tool's result must be its own."""
-    binding = call.binding or Binding(call.tool.function)
-    return binding.look if call.tool.once and binding.is_bound else binding.fixed
+    binding = call.binding or BoundValues(call.tool.function)
+    return binding.data_hash if call.tool.once and binding.is_bound else binding.constants_hash
 
 
 def _is_worth_recording(call: CallState) -> bool:

@@ -11,6 +11,7 @@ from .run import Run
 
 
 def next_request(context: Context, conversation: Conversation, run: Run) -> Request:
+    run.close_step()
     choice = tool_choice(context, run)
     if run.output and choice == "none":  # no tool may run, but the answer is itself a call
         choice = FINAL_ANSWER

@@ -16,6 +16,7 @@ from ..usage.gauge import Gauge
 from ..usage.rows import Total, Usage
 from .answers import Output
 from .call_state import CallState
+from .response import Response
 
 
 @dataclass(repr=False)
@@ -89,7 +90,7 @@ class Run:
     iteration: int = 0
     usage: list[Usage] = field(default_factory=list)
     calls: list[CallState] = field(default_factory=list)
-    latest: list[CallState] = field(default_factory=list)  # the calls of the latest reply
+    latest_calls: list[CallState] = field(default_factory=list)  # the calls of the latest reply
     reply: Reply | None = None
 
     # Where the latest reply came from.
@@ -111,26 +112,32 @@ class Run:
 
     @property
     def title(self) -> str:
-        return first_words(self.prompt)
+        return first_words(self.prompt.strip().partition("\n\n")[0])  # attachments follow a blank line
+
+    @property
+    def begun(self) -> bool:
+        return self.number > 0
 
     @property
     def messages(self) -> list[Message]:
         """The results of the latest reply are derived from its calls, so they are right at any moment."""
-        if not self.latest:
+        if not self.latest_calls:
             return self.settled
-        reply, results = self.settled[-1], tuple(call.result for call in self.latest)
+        reply, results = self.settled[-1], tuple(call.result for call in self.latest_calls)
         return [*self.settled, Message("tool", calls=reply.calls, results=results, run=reply.run, origin=reply.origin)]
 
     @property
     def pending(self) -> list[CallState]:
-        return [call for call in self.latest if call.status == "pending"]
+        return [call for call in self.latest_calls if call.status == "pending"]
 
-    def settle(self) -> None:
+    def close_step(self) -> None:
         """The latest reply's calls are over, and their results will not change."""
-        self.settled, self.latest = self.messages, []
+        self.settled, self.latest_calls = self.messages, []
 
-    def add_reply(self, message: Message, used_ids: set[str]) -> None:
-        self.settle()
+    def add_message(self, response: Response, used_ids: set[str]) -> None:
+        """Add the model's message, with a pending call for each that it proposes."""
+        message = response.message
+        self.replay_key, self.replayed = response.replay_key, response.replayed
         self.iteration += 1
         self.loaded_from_file = False
         self.settled.append(replace(message, run=self.number))
@@ -140,20 +147,20 @@ class Run:
             used_ids.add(proposal.id)
             proposed = None if proposal.problem else parse(proposal.arguments)
             record = CallRecord(self.number, self.iteration, id_, proposal.name, proposed, row=self.origin.row)
-            self.latest.append(CallState(record, index, proposal.problem))
+            self.latest_calls.append(CallState(record, index, proposal.problem))
 
     def distinct_id(self, id_: str) -> str:
         return f"{id_}#{self.number}.{self.iteration}"
 
     def add_reminder(self, text: str) -> None:
-        self.settle()
+        self.close_step()
         self.settled.append(Message("user", text, run=self.number))
 
     def was_reminded(self, text: str) -> bool:
         return any(message.role == "user" and message.text == text for message in self.settled[1:])
 
     def end(self, message: Message, value: Any = None) -> Reply:
-        self.settle()
+        self.close_step()
         text = message.text if self.output is None else self.output.as_text(value)
         finish = message.finish_reason if self.output is None else "stop"
         self.reply = Reply(text, finish, message.reasoning, value, [call.record for call in self.calls], self.usage)
@@ -163,9 +170,9 @@ class Run:
 
     def abandon(self) -> None:
         """The conversation moves on without this run's pending calls, or a prompt that nothing answered."""
-        for call in self.latest:
+        for call in self.latest_calls:
             call.skip()
-        self.settle()
+        self.close_step()
         if self.task.on_page and self.interrupted_text is not None:
             if self.interrupted_text.strip():
                 said = Message("assistant", self.interrupted_text, finish_reason="interrupted", run=self.number)
@@ -191,7 +198,7 @@ class Run:
             self,
             settled=list(self.settled),
             usage=list(self.usage),
-            latest=[],
+            latest_calls=[],
             markers=[],
             scales=Scales(),
             unseen=False,
@@ -200,8 +207,8 @@ class Run:
             other.number = number
             other.settled = [replace(message, run=number) for message in self.settled]
         other.occurrence = copy(self.occurrence)
-        other.latest = [call.fork(other.number) for call in self.latest]
-        other.calls = [call for call in other.latest if call.status == "pending" or call.unreviewed]
+        other.latest_calls = [call.fork(other.number) for call in self.latest_calls]
+        other.calls = [call for call in other.latest_calls if call.status == "pending" or call.unreviewed]
         return other
 
     def past_events(self) -> Iterator[Event]:
@@ -213,5 +220,5 @@ class Run:
         for iteration, message in enumerate(replies, 1):
             yield Replied(message)
             for record in by_iteration.get(iteration, ()):
-                waits = record.status == "pending" or any(c.unreviewed for c in self.latest if c.record is record)
+                waits = record.status == "pending" or any(c.unreviewed for c in self.latest_calls if c.record is record)
                 yield CallProposed(record) if waits else CallFinished(record)

@@ -30,7 +30,7 @@ def _describe(run: Run) -> SavedRun:
 
 
 def from_saved(saved: Saved) -> tuple[Conversation, Ledger]:
-    calls = [CallState(replace(r, status="interrupted") if r.status == "running" else r) for r in saved.calls]
+    calls = [CallState.restored(record) for record in saved.calls]
     numbers = [m.run for m in saved.messages] + [u.run for u in saved.usage] + [c.run for c in saved.calls]
     ledger = Ledger(max(numbers, default=0), saved.usage, list(calls))
     described = {run.number: run for run in saved.runs}
@@ -82,9 +82,12 @@ def _reopen(run: Run, ledger: Ledger) -> None:
         proposed = None if proposal.problem else parse(proposal.arguments)
         fresh = CallRecord(run.number, run.iteration, id_, proposal.name, proposed)
         place = places.get(fresh.key)
-        record = replace(fresh, status="invalid") if place is None else ledger.calls[place].record
-        call = CallState(fresh if record.status == "pending" else replace(record, sent=result), index, proposal.problem)
-        run.latest.append(call)
+        call = CallState(fresh, index, proposal.problem)
+        if place is None:  # a typed answer that was not accepted
+            call.refuse(result.text)
+        elif (record := ledger.calls[place].record).status != "pending":
+            call = CallState(replace(record, sent=result), index)
+        run.latest_calls.append(call)
         if place is not None:
             ledger.calls[place] = call
     run.calls = [call for call in ledger.calls if isinstance(call, CallState) and call.record.run == run.number]

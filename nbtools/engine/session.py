@@ -1,22 +1,19 @@
 """The wiring of one `ask`, `resume`, `compact` or `map`, and what must be done when it ends."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from .._util.paths import expand
-from .._util.text import redact, shorten
-from ..calls import Decision
-from ..errors import SettingError, resume_command, spell
+from .._util.text import redact
+from ..errors import SettingError, resume_command
 from ..events import RunStarted
 from ..messages import Media, Message
 from ..providers.base import Model, Request
 from ..settings import Settings, by_name
 from ..storage.journal import Journal
-from ..storage.replay import open_replay
+from ..storage.replay import Replay
 from ..tools.invoke import outside_any_call
 from ..tools.tool import Tool
 from ..usage import cell_names
@@ -40,7 +37,7 @@ def new_run(prompt: str, images: Sequence[Media], task: Task, origin: Origin, ou
     return Run(task, origin, [Message("user", text, tuple(images))], output)
 
 
-def number(run: Run, context: Context) -> None:
+def register(run: Run, context: Context) -> None:
     """Give a new run its place in the ledger, and take any known secret out of its prompt."""
     run.number = context.memory.ledger.new_run()
     run.settled[0] = replace(run.settled[0], run=run.number, text=redact(run.prompt, context.secrets))
@@ -54,10 +51,11 @@ def tools_for(task: Task, settings: Settings) -> dict[str, Tool]:
 @contextmanager
 def opened(
     settings: Settings,
+    *,
     model: Model,
     memory: Memory,
     journal: Journal,
-    home: Path,
+    replay: Replay | None,
     task: Task,
     output: answers.Output | None,
     make_driver: Callable[[Poll], D],
@@ -65,7 +63,6 @@ def opened(
 ) -> Iterator[tuple[Context, D]]:
     tools = tools_for(task, settings)
     offered = list(by_name([*tools.values(), *([output.tool] if output else [])]).values())
-    replay = None if settings.replay is None else open_replay(home / expand(settings.replay))
     with outside_any_call():
         if replay is None:
             model.prepare()  # a missing key is said before the run begins
@@ -89,12 +86,12 @@ async def carry_on(context: Context, conversation: Conversation, run: Run, after
     """Begin a new run, or resume one, before whoever is watching."""
     ui = context.ui
     check_tool_choice(context, run)
-    if run.number:
+    if run.begun:
         conversation.rejoin(run)
     else:  # only now, when nothing can refuse it, does a new run touch the conversation
-        number(run, context)
+        register(run, context)
         conversation.begin(run, after)
-        cell_names.remember(run.origin.notebook, run.origin.cell, run.prompt)
+        cell_names.remember(run.origin.notebook, run.origin.cell, run.title)
     run.interrupted_text = None
     try:
         with ui:
@@ -119,28 +116,6 @@ def _announce(context: Context, conversation: Conversation, run: Run) -> None:
     if run.unseen:
         for event in run.past_events():
             context.ui.handle(event)
-
-
-def reopen(run: Run, settings: Settings, decisions: Mapping[str, Any], output: Any) -> None:
-    """Check that a stopped run can go on as it was asked, and give it these decisions, all or none."""
-    if output is not None and not (run.output or run.missing_output):
-        raise SettingError("This run did not ask for a typed answer, so resume it without output.")
-    if output is not None:
-        run.output, run.task, run.missing_output = answers.Output(output), replace(run.task, output=output), None
-    if run.missing_output:
-        how = spell("chat.resume(output=...)", "%chat resume --output TYPE")
-        raise SettingError(f"This run wants a typed answer. Give {run.missing_output} again: {how}")
-    if run.loaded_from_file and (lacking := set(run.task.only or ()) - by_name(settings.tools).keys()):
-        raise SettingError(f"This run was asked with the tool {shorten(min(lacking), 80)}. Add it to the chat's tools.")
-    waiting = {call.record.id: call for call in run.pending}
-    for id_, decision in decisions.items():
-        if id_ not in waiting:
-            ids = shorten(", ".join(waiting), 300) or "none"
-            raise SettingError(f"No call with the id {shorten(repr(id_), 80)} is waiting. Those that wait are: {ids}.")
-        if not isinstance(decision, Decision):
-            raise SettingError(f"A decision is Approve(), Reject() or Respond(...), not {shorten(repr(decision), 80)}.")
-    for id_, decision in decisions.items():
-        waiting[id_].given = decision
 
 
 async def compact(context: Context, conversation: Conversation) -> None:

@@ -12,6 +12,7 @@ from .prices import Tariff
 from .rows import BROKEN, Tokens, Usage, money, price
 
 LEAST_TOKENS = 16  # no format takes a lower limit
+RISKED_PART = 32  # if every reply under way outgrew its share, one part in so many of the budget would be lost
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Share:
         if self.tokens is None:
             return False
         if finish_reason == "length":
-            return written is None or written >= 0.9 * self.tokens
+            return written is None or written >= 0.9 * self.tokens  # counts differ a little from the limit
         return written == self.tokens  # some servers call a reply complete that they cut off
 
 
@@ -48,26 +49,26 @@ class Budget:
         self._markup = 1.0  # the most that a gateway has charged, as a multiple of the list price
 
     @contextmanager
-    def in_line(self, outgrew: int) -> Iterator[None]:
+    def in_line(self, cut_at: int) -> Iterator[None]:
         """While a request that outgrew its share waits for a larger one, no new one starts, or it might never go."""
-        self._outgrown += bool(outgrew)
+        self._outgrown += bool(cut_at)
         try:
             yield
         finally:
-            self._outgrown -= bool(outgrew)
-            self.turn += bool(outgrew)
+            self._outgrown -= bool(cut_at)
+            self.turn += bool(cut_at)
 
-    def take(self, size: int, gauge: Gauge, max_tokens: int | None, outgrew: int) -> Share | None:
+    def take(self, size: int, gauge: Gauge, max_tokens: int | None, cut_at: int) -> Share | None:
         """A share for a request of this estimated size, or None if it must wait for those under way.
 
-        `outgrew` is the length at which its last reply was cut, or 0.
+        `cut_at` is the length at which its last reply was cut, or 0.
         """
-        if self._outgrown and not outgrew:
+        if self._outgrown and not cut_at:
             return None
         gauge = self._gauge or gauge
-        share = self._part(size, gauge, max_tokens, outgrew)
+        share = self._partial_share(size, gauge, max_tokens, cut_at)
         if share is None and not self._held:
-            share = self._all(size, gauge, max_tokens)
+            share = self._whole_share(size, gauge, max_tokens)
         if share:
             self._held.append(share.amount)
         return share
@@ -80,7 +81,7 @@ class Budget:
         """The price of one token of output."""
         return (self._price(input, 1000) - self._price(input, 0)) / 1000
 
-    def _part(self, size: int, gauge: Gauge, max_tokens: int | None, outgrew: int) -> Share | None:
+    def _partial_share(self, size: int, gauge: Gauge, max_tokens: int | None, cut_at: int) -> Share | None:
         """A share that leaves room for others. The first request has none, since it shows what the rest need."""
         if self._concurrency == 1 or not self._lengths:
             return None
@@ -89,16 +90,16 @@ class Budget:
         # A reply that outgrows its share is paid for twice. So shares are long enough for nearly every reply, and
         # otherwise so small that cutting them all would waste little.
         second_longest = sorted(self._lengths)[-2:][0]
-        small = int(self._left / (32 * self._concurrency) / rate) if rate else 0
+        small = int(self._left / (RISKED_PART * self._concurrency) / rate) if rate else 0
         tokens = max(2 * second_longest, small, 4 * LEAST_TOKENS)
         tokens = min(tokens, max_tokens or tokens)
         # It holds the most that its input can cost, or the errors of all the estimates would add up.
         amount = self._price(gauge.at_most(size), tokens)
-        if tokens < 2 * outgrew or amount > self._left - sum(self._held):
+        if tokens < 2 * cut_at or amount > self._left - sum(self._held):
             return None
         return Share(amount, size, expected, tokens if rate and tokens != max_tokens else None, is_all=False)
 
-    def _all(self, size: int, gauge: Gauge, max_tokens: int | None) -> Share:
+    def _whole_share(self, size: int, gauge: Gauge, max_tokens: int | None) -> Share:
         expected = gauge.predict(size)
         needed = self._price(expected, min(LEAST_TOKENS, max_tokens or LEAST_TOKENS))
         if needed > self._left:

@@ -2,8 +2,8 @@
 
 from ..context import Context
 from ..conversation import Conversation
+from ..response import Responder
 from ..run import Run
-from .base import Responder as Responder
 from .budgeted import Budgeted
 from .fitted import Fitted
 from .metered import Metered

@@ -12,8 +12,8 @@ from ...providers.base import Request, Setup
 from .. import shortening
 from ..context import Context
 from ..conversation import Conversation
+from ..response import Responder, Response
 from ..run import Run
-from .base import Responder, Response
 
 # Parts of the window. Shortening goes far at once, since each time it spoils the provider's cache.
 FULL = 0.875  # past this, shorten

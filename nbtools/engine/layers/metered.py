@@ -3,16 +3,16 @@
 import time
 from collections import deque
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 from ..._util.threads import spawn
-from ...events import Delta, UsageCounted
+from ...events import Delta
 from ...messages import Message
 from ...providers.base import Progress, Request
-from ...usage.rows import BROKEN, Tokens, Usage
+from ...usage.rows import BROKEN, Tokens
+from ..accounting import record_usage, usage_row
 from ..context import Context
+from ..response import Response
 from ..run import Run
-from .base import Response
 
 NOTHING_USED = Tokens(0, 0, 0, 0, 0)
 LONGEST_REPLY = 128_000  # tokens
@@ -69,7 +69,7 @@ class Metered:
             most_output=_most_output(request, message, progress, start) if tokens.output is None else 0,
         )
         self._context.journal.add_usage(row)
-        count(self._context, self._run, request, row)
+        record_usage(self._context, self._run, request, row)
 
 
 def _most_output(request: Request, message: Message, progress: Progress, start: float) -> int:
@@ -89,42 +89,3 @@ def _used(progress: Progress, message: Message) -> Tokens:
     if message.finish_reason in BROKEN and (tokens.output or 0) < progress.size // 8:
         return replace(tokens, output=None, reasoning=None)  # that count came before the text did
     return tokens
-
-
-def usage_row(
-    context: Context,
-    run: Run,
-    request: Request,
-    response: Response,
-    latency_s: float = 0,
-    first_token_s: float | None = None,
-    most_output: int = 0,
-) -> Usage:
-    message = response.message
-    summarised = request.purpose == "summary" and message.finish_reason not in BROKEN
-    return Usage(
-        run=run.number,
-        iteration=run.iteration + 1,
-        started=datetime.now(UTC) - timedelta(seconds=latency_s),
-        provider=context.model.provider,
-        model=context.model.name,
-        tokens=response.tokens,
-        tariff=replace(context.tariff, basis="replayed") if response.replayed else context.tariff,
-        latency_s=latency_s,
-        first_token_s=first_token_s,
-        most_output=most_output,
-        tool_calls=len(message.calls),
-        finish_reason="summary" if summarised else message.finish_reason,
-        notebook=run.origin.notebook,
-        cell=run.origin.cell,
-        row=run.origin.row,
-        weights=run.scales.weigh(request.setup.weights, request.messages, message),
-    )
-
-
-def count(context: Context, run: Run, request: Request, row: Usage) -> None:
-    run.usage.append(row)
-    context.memory.ledger.usage.append(row)
-    if row.tokens.input and request.purpose == "reply":
-        run.gauge = run.gauge.after(request.size, row.tokens.input)
-    context.emit(UsageCounted(row, context.window))

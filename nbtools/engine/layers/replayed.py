@@ -7,10 +7,10 @@ from ...errors import StorageError
 from ...events import Notice
 from ...providers.base import Request
 from ...storage.replay import RecordedReply, Replay
+from ..accounting import record_usage, usage_row
 from ..context import Context
+from ..response import Responder, Response
 from ..run import Run
-from .base import Responder, Response
-from .metered import count, usage_row
 
 
 class Replayed:
@@ -35,7 +35,7 @@ class Replayed:
             recorded = replies[shared]
         if recorded and not self._is_failure(recorded):
             response = Response(recorded.message, recorded.tokens, key, replayed=True)
-            count(context, self._run, request, usage_row(context, self._run, request, response))
+            record_usage(context, self._run, request, usage_row(context, self._run, request, response))
             return response
         self._go_live()
         response = await self._inner.respond(request)

@@ -8,7 +8,7 @@ from ...errors import ProviderError
 from ...events import Retrying
 from ...providers.base import Request
 from ..context import Context
-from .base import Responder, Response
+from ..response import Responder, Response
 
 MAX_WAIT = 120  # seconds; a longer Retry-After is left to the person
 
@@ -42,7 +42,7 @@ class Retried:
     async def _wait(self, until: float) -> None:
         context = self._context
         await context.driver.until(lambda: context.halted or time.monotonic() >= max(until, context.not_before))
-        context.checkpoint()
+        context.raise_if_stopped()
 
 
 def _backoff(failures: int) -> float:

@@ -1,11 +1,11 @@
-"""What a layer is."""
+"""What a run gets from a model, through any layers round it."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...messages import Message
-from ...providers.base import Request
-from ...usage.rows import Tokens
+from ..messages import Message
+from ..providers.base import Request
+from ..usage.rows import Tokens
 
 
 @dataclass(frozen=True)

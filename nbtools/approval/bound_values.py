@@ -68,42 +68,44 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, _ATOMS)
 
 
-class Binding:
+class BoundValues:
     """What a function gets besides the model's arguments, at this moment.
 
     `constants` are values fixed by `partial`, and tell one operation from another. The rest is what the function
-    carries, such as its instance or its closure. `state` stands for those very objects and their data, and `look` for
-    the data alone, which can be the same in another process.
+    carries, such as its instance or its closure. `identity_hash` stands for those very objects and their data, and
+    `data_hash` for the data alone, which can be the same in another process.
     """
 
     def __init__(self, function: Any) -> None:
         self._function = function
         self.constants: list[Any] = []
-        self._frozen: list[Any] = []  # the constants in its closure, and the names of the functions and classes there
+        self._captured: list[Any] = []  # the constants in its closure, and the names of the functions and classes there
         self._holders: list[str] = []  # a token for each object that it holds
         self._inner: list[str] = []  # and for each object inside those
         self._data: list[Any] = []
         self._seen: set[int] = set()
         self._walk(function, held=False)
-        look = digest(self.constants, self._frozen, self._data)
-        self._keys = digest(self._holders, self._inner, look), digest(self._holders, look)
-        self.state, self.look = _origins.get(self._keys[0], self._keys[0]), _origins.get(self._keys[1], look)
+        data_hash = digest(self.constants, self._captured, self._data)
+        self._identity_now = digest(self._holders, self._inner, data_hash)
+        self._data_now = digest(self._holders, data_hash)
+        self.identity_hash = _origins.get(self._identity_now, self._identity_now)
+        self.data_hash = _origins.get(self._data_now, data_hash)
 
     @property
     def is_bound(self) -> bool:
-        return bool(self.constants or self._holders or self._frozen)
+        return bool(self.constants or self._holders or self._captured)
 
     @property
-    def fixed(self) -> str:
+    def constants_hash(self) -> str:
         """A hash of what it was made with, which leaves out all data that can change."""
-        return digest(self.constants, self._frozen) if self.constants or self._frozen else ""
+        return digest(self.constants, self._captured) if self.constants or self._captured else ""
 
     def accept_changes(self) -> None:
         """After the function's own call. That it has added to its log does not make it another tool."""
-        if self._holders or self._frozen:
-            state, look = Binding(self._function)._keys
-            _origins.setdefault(state, self.state)
-            _origins.setdefault(look, self.look)
+        if self._holders or self._captured:
+            after = BoundValues(self._function)
+            _origins.setdefault(after._identity_now, self.identity_hash)
+            _origins.setdefault(after._data_now, self.data_hash)
 
     def values(self, given: Json) -> Any:
         """The arguments as the function will get them, with its own defaults filled in."""
@@ -118,7 +120,7 @@ class Binding:
 
     def _walk(self, value: Any, held: bool = True) -> None:
         if _is_constant(value):
-            self._frozen.append(by_value(value))
+            self._captured.append(by_value(value))
             return
         if id(value) in self._seen or type(value).__module__ == "pydantic.fields":  # `Field(...)` is only a default
             return
@@ -126,12 +128,12 @@ class Binding:
         if isinstance(value, Tool):
             self._walk(value.function, held)
         elif isinstance(value, partial):
-            self._fixed([*enumerate(value.args), *sorted(value.keywords.items())])
+            self._walk_partial([*enumerate(value.args), *sorted(value.keywords.items())])
             self._walk(value.func, held)
         elif inspect.ismodule(value) or inspect.isclass(value):
-            self._frozen.append(value.__name__)
+            self._captured.append(value.__name__)
         elif inspect.isfunction(value):
-            self._frozen += [value.__qualname__, *value.__code__.co_names] if held else []
+            self._captured += [value.__qualname__, *value.__code__.co_names] if held else []
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             for inner in [*_closure(value), *(default for default in defaults if not _is_data(default))]:
                 self._walk(inner, held=inner is not getattr(value, "__wrapped__", None))
@@ -143,7 +145,7 @@ class Binding:
             is_container = isinstance(value, Mapping | list | tuple | set | deque)
             self._data.append(self._contents(value if is_container else slots | getattr(value, "__dict__", {})))
 
-    def _fixed(self, pairs: list[tuple[Any, Any]]) -> None:
+    def _walk_partial(self, pairs: list[tuple[Any, Any]]) -> None:
         for name, value in pairs:
             if SECRET_PARAMETER.search(str(name)):  # a key that was renewed does not make a payment a new one
                 self._contents({name: value})
@@ -153,7 +155,7 @@ class Binding:
                 self._walk(value)
 
     def _contents(self, value: Any, depth: int = 0) -> Any:
-        """The plain data in a value. Any other object in it, and any secret, counts towards `state` alone."""
+        """The plain data in a value. Any other object in it, and any secret, counts towards `identity_hash` alone."""
         if isinstance(value, _ATOMS):
             return by_value(value)
         items = value if isinstance(value, list | tuple | set | frozenset | deque) else fields_of(value)

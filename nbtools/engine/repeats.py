@@ -1,0 +1,53 @@
+"""What an approved call to a `once` tool comes to: a new operation in the journal, or an earlier one's result."""
+
+from .._util.text import digest
+from ..approval.bound_values import BoundValues
+from ..approval.gate import judge_repeat
+from ..approval.once import OnceCall, Provenance
+from ..calls import Approve, Decider, Operation
+from ..errors import ApprovalRequired
+from ..events import Notice
+from .call_state import CallState
+from .context import Context
+from .run import Run
+
+
+class Repeats:
+    """The journal, as one run's `once` calls need it."""
+
+    def __init__(self, context: Context, run: Run) -> None:
+        self._context, self._run = context, run
+
+    def earlier(self, call: CallState) -> Operation | None:
+        return self._look_up(call).earlier
+
+    def settle(self, call: CallState, approval: Approve, by: Decider, seen: Operation | None, edited: bool) -> bool:
+        """Write the intent down, or reuse the earlier result. False if the decider must be asked again."""
+        once = self._look_up(call)
+        name, earlier = call.tool.name, once.earlier
+        if edited and by in ("approver", "resume") and not approval.again:
+            seen = earlier  # asked again, a program might edit its own edit, and so make a repeat look new
+        verdict = judge_repeat(approval, seen, earlier, used_before=by == "resume" and once.has_run)
+        if verdict == "run":
+            call.operation = once.begin(self._context.secrets)
+            if earlier and call.operation:
+                self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
+            return call.operation is not None
+        if earlier is None or verdict == "ask again":
+            return False
+        if verdict == "undecided":
+            call.question = None  # or its answer would be taken again on a resume
+            reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
+            raise ApprovalRequired(
+                f"{name}: {earlier} Check what took effect, then resume, and choose "
+                f"Run again (Approve(again=True)){reuse} or Reject."
+            )
+        call.reuse(earlier)
+        return True
+
+    def _look_up(self, call: CallState) -> OnceCall:
+        run, origin = self._run, self._run.origin
+        prompt = digest(origin.notebook, run.prompt, origin.row) if origin.notebook else ""
+        provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
+        binding = call.binding or BoundValues(call.tool.function)
+        return OnceCall(self._context.journal, call.tool, binding, call.as_call(), provenance)
