@@ -39,7 +39,7 @@ class _Cookies(httpx.Cookies):
 class _Client(httpx.Client):
     """A client with those cookies."""
 
-    cookies = cached_property(lambda self: _Cookies())  # type: ignore[assignment, override]
+    cookies = cached_property(lambda self: _Cookies())  # type: ignore[override]
 
 
 class Transport:
