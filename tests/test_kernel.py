@@ -527,3 +527,4 @@ def test_the_python_tool_shows_its_whole_code_and_has_no_always_allow(kernel, se
     assert kernel.find(description="code", value=code, rows=62) and not kernel.find(description="Always allow")
     kernel.click("Approve")
     assert "\n    so far\n    60\n" in kernel.finish(cell).text and cell.text.count("so far") == 1
+    assert "> python(x = 0 ↵ x = 1 ↵" in cell.text

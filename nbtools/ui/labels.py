@@ -86,6 +86,10 @@ def fullness(event: UsageCounted) -> str:
 def signature(arguments: Json | None) -> str:
     if arguments is None:
         return "(…)"
+    match list(arguments.items()):
+        case [(name, str(code))] if language(name, code):  # As JSON, its quotes and line ends would be escaped.
+            lines = filter(None, map(str.strip, code[:400].split("\n")))
+            return visible(f"({shorten(' ↵ '.join(lines), 200)})")
     pairs = (f"{name}={dumps(value[:200] if isinstance(value, str) else value)}" for name, value in arguments.items())
     return visible(f"({shorten(', '.join(pairs), 200)})")
 

@@ -67,7 +67,9 @@ class Transcript:
                 del self._calls[record.key]
 
     def _add_line(self, words: str) -> None:
-        self._blocks.insert(len(self._blocks) - len(self._drafts), Line(words))
+        """A notice goes before what has not finished, since it was said before that ended."""
+        unfinished: list[Block] = [*self._calls.values(), *self._drafts.values()]
+        self._blocks.insert(self._blocks.index(unfinished[0]) if unfinished else len(self._blocks), Line(words))
 
     def _draft(self, key: object, block: Stream) -> Stream:
         if reasoning := self._drafts.get("reasoning"):
