@@ -112,7 +112,6 @@ class LiveView(StaticView):
         with self._painting:
             if self._over:
                 return 0
-            self._notice_clearing()
             pieces = self._transcript.pieces()
             if below := self._below:
                 # The script borrows the status line's output, and so leaves no empty one behind.
@@ -122,9 +121,15 @@ class LiveView(StaticView):
             return self._sheet.draw(pieces)
 
     def _notice_clearing(self) -> None:
+        """This is for the run's thread. The painter could redraw while the clearing is still on its way."""
         if self._clears != publisher.clears:
             self._clears = publisher.clears
+            self._draw_anew()
+
+    def _draw_anew(self) -> None:
+        with self._painting:
             self._sheet.restart()
+        self._urgent.set()
 
     def _stop(self) -> None:
         self.stopped = True
@@ -154,6 +159,7 @@ class LiveView(StaticView):
             self.cannot_ask = OUTLIVED
             self._pump.stop()
             return False
+        self._notice_clearing()
         self._deck.refresh(self._awaited)
         self._place_deck()
         waiting = self._deck.waiting
@@ -183,9 +189,7 @@ class LiveView(StaticView):
             self._script_has_run |= self._deck.drawn
             match self._presence.check(self._deck.waiting, self._deck.drawn):
                 case Missing.CLEARED:
-                    with self._painting:
-                        self._sheet.restart()
-                    self._urgent.set()
+                    self._draw_anew()
                 case Missing.PAGE_LOST:
                     self._give_up(PAGE_LOST)
                 case Missing.CANNOT_DRAW:
