@@ -1,7 +1,9 @@
 """Forks, rewinds, and what belongs to one chat."""
 
+import os
 import re
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -120,3 +122,17 @@ def test_a_known_key_is_hidden_in_prompts_attachments_and_decisions(server):
 
 def test_help_explains_every_setting():
     assert re.findall(r"(?m)^ +(\w+): ", Chat.__doc__) == list(Chat().settings)
+
+
+def test_a_key_that_pandas_cut_short_is_hidden_too(server):
+    key = "sk-" + "a1b2c3" * 10
+    show = tool(lambda: print(pd.Series({"k": key})), name="show", approve="auto")
+    server.chat(calls(("show", {})), tools=[show], api_key=key).ask("Go")
+    assert "[hidden]..." in server.last.results[0] and "a1b2" not in server.last.results[0]
+
+
+def test_a_child_process_of_a_models_code_prints_to_the_model_with_keys_hidden(server, capfd):
+    echo = tool(lambda: os.system(f"echo key {KEY}") or None, name="f")
+    echo.runs_code = True
+    server.chat(calls(("f", {})), tools=[echo], approver=approve_all).ask("Go")
+    assert server.last.results == ["key [hidden]"] and KEY not in str(capfd.readouterr())

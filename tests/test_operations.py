@@ -234,3 +234,24 @@ def test_a_replay_file_gives_one_customer_neither_anothers_result_nor_their_appr
 def test_an_approver_that_always_prefers_reuse_still_runs_a_new_call():
     reuse = lambda _: Approve(reuse=True)  # noqa: E731
     assert [attempt(closure(who), reuse, "ask")[0] for who in ("Ann", "Bob")] == ["ok", "reused"]
+
+
+def test_a_prompt_cell_is_the_same_after_a_mended_comma_or_with_new_data(shell):
+    shell.push({"script": ScriptedModel(lambda turn: call("send", body=turn.prompt), "Sent."), "send": send, "n": 1})
+    shell.run("%model {{script}}\n%tools add send --once --approve auto")
+    shell.run("%%ask\nRemind Ann of {{n}}", cell_id="ask")
+    shell.user_ns["n"] = 2
+    with pytest.raises(ApprovalRequired, match="same prompt in this notebook"):
+        shell.run("%%ask --out reply\nremind Ann, of {{n}}.", cell_id="ask")
+    shell.run("%%ask\nRemind Bob of {{n}}", cell_id="ask")
+
+
+@pytest.mark.parametrize(("code", "asked"), [("mail('Ann')", 2), ("email = 1", 1)])
+def test_replay_does_not_approve_code_that_calls_a_once_tool(shell, code, asked):
+    seen = []
+    shell.push({"script": ScriptedModel(call("python", code=code), "Ok"), "yes": lambda c: seen.append(c) or Approve()})
+    shell.run("%model {{script}}\n%tools python\n%chat set replay=r.jsonl\n%chat set approver={{yes}}")
+    shell.run("%%tool --once mail(to: str)\n'sent'")
+    for _ in range(2):
+        shell.run("%%ask\nGo", cell_id="ask")
+    assert len(seen) == asked

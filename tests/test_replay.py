@@ -490,3 +490,13 @@ def test_version_1_cannot_say_whose_operation_it_was(version_1, server):
     server.queue(calls(("pay", {"amount": 5, "to": "Ann"})))
     with pytest.raises(ApprovalRequired, match="does not say what its tool was bound to"):
         version_1(replay=None, approver=approve_all, tools=[pay]).ask("Pay")
+
+
+def test_a_fresh_recording_does_not_say_that_it_goes_live(server, capsys):
+    chat = server.chat(replay=FILE)
+    chat.ask("One"), chat.ask("Two")
+    assert "Going live" not in capsys.readouterr().err
+    again = server.chat(replay=FILE)
+    again.ask("One"), again.ask("Other"), again.ask("More")
+    assert capsys.readouterr().err.count("Going live") == 1
+    assert again.usage_by("day").requests.tolist() == [2]

@@ -83,9 +83,14 @@ SECRET_PARAMETER = re.compile(_SECRET_WORDS, re.IGNORECASE)
 SECRET_HEADER = re.compile(f"{_SECRET_WORDS}|key|auth|cookie|sig", re.IGNORECASE)
 
 
+KEY_START = 12  # this many characters of a key, before an ellipsis, are taken to be that key
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
+    """Hide each secret, and also what is left of one that a preview, such as pandas', cut short."""
     for secret in secrets:
-        text = text.replace(secret, HIDDEN)
+        if (start := secret[:KEY_START]) in text:
+            text = re.sub(re.escape(start) + r"[\w+/=-]{0,400}+(?=\.\.\.|…)", HIDDEN, text.replace(secret, HIDDEN))
     return text
 
 

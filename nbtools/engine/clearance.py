@@ -1,5 +1,6 @@
 """Takes each call of a reply through the gate: gathers the facts, gets a decision, and applies it to the call."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -72,6 +73,8 @@ class Clearance:
             must_ask = must_ask or "This call was pending in a saved chat."
         elif run.replayed and tool.once and not run.task.decide_afresh:
             must_ask = must_ask or "This call comes from the replay file, which has no result for it."
+        elif tool.runs_code and (name := self._once_tool_in(call)):
+            must_ask = must_ask or f"This code names {name}, a once tool. Called from code, nothing stops a repeat."
         granted = tool in context.memory.grants and context.deciders.person_approves
         return gate.Facts(
             rule,
@@ -82,6 +85,11 @@ class Clearance:
             must_ask=must_ask,
             already_asked=bool(call.given) or self.questions.holds(call),
         )
+
+    def _once_tool_in(self, call: CallState) -> str | None:
+        words = set(re.findall(r"\w+", " ".join(map(str, call.arguments.values()))))
+        guarded = (tool for tool in self._context.tools.values() if tool.once)
+        return next((t.name for t in guarded if {t.name, getattr(t.function, "__name__", "")} & words), None)
 
     async def apply_late_rejections_and_answers(self) -> None:
         """A late decision that runs nothing need not wait its turn, and so is not lost if the chat is saved again."""

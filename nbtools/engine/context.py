@@ -31,6 +31,7 @@ class Memory:
     grants: Grants = field(default_factory=Grants)
     occurrences: Occurrences = field(default_factory=Occurrences)
     windows: dict[str, int] = field(default_factory=dict)  # in tokens, by model, as learned from refusals
+    is_live: bool = False  # the last request was not in the replay file
     secrets: set[str] = field(default_factory=set)  # of earlier models and tools too, which may still turn up
 
     def learn_secrets(self, model: Model | None, tools: Iterable[object]) -> list[str]:

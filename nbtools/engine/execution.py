@@ -100,8 +100,10 @@ class Execution:
 
     def _invocation(self, call: CallState) -> Callable[[], Outcome]:
         listener = partial(self._context.ui.output, call.record)
-        function = call.tool.bind(call.values)
-        return partial(invoke, function, _as_running(call), call.tool.review, listener, self._context.secrets)
+        tool, secrets = call.tool, self._context.secrets
+        return partial(
+            invoke, tool.bind(call.values), _as_running(call), tool.review, listener, secrets, tool.runs_code
+        )
 
     def _submit(self, call: CallState, pool: Executor) -> Future[Outcome]:
         try:

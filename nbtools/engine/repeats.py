@@ -1,5 +1,7 @@
 """What an approved call to a `once` tool comes to: a new operation in the journal, or an earlier one's result."""
 
+import re
+
 from .._util.text import digest
 from ..approval.bound_values import BoundValues
 from ..approval.gate import judge_repeat
@@ -47,7 +49,10 @@ class Repeats:
 
     def _look_up(self, call: CallState) -> OnceCall:
         run, origin = self._run, self._run.origin
-        prompt = digest(origin.notebook, run.prompt, origin.row) if origin.notebook else ""
+        # A %%ask cell is one prompt whatever its variables hold, and a mended comma does not make it another.
+        typed = origin.source.partition("%%ask")[2].partition("\n")[2] if run.task.on_page else ""
+        words = re.findall(r"\w+", (typed or run.prompt).casefold())
+        prompt = digest(origin.notebook, words, origin.row) if origin.notebook else ""
         provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
         binding = call.binding or BoundValues(call.tool.function)
         return OnceCall(self._context.journal, call.tool, binding, call.as_call(), provenance)

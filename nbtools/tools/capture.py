@@ -41,8 +41,9 @@ class Capture:
         self._process = os.getpid()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        with _patched(self), descriptors.diverted(self.log.print) if self.private else nullcontext():
+    def running(self, children: bool = False) -> Iterator[None]:
+        """With `children`, what child processes write is caught too, as it always is for a private call."""
+        with _patched(self), descriptors.diverted(self.log.print) if self.private or children else nullcontext():
             token = _current.set(self)
             try:
                 yield

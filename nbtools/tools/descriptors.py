@@ -1,4 +1,4 @@
-"""Catches what child processes and C code write while a `review` tool runs.
+"""Catches what child processes and C code write while a `review` tool, or a model's own code, runs.
 
 They write straight to file descriptors 1 and 2, which the whole process shares. So those lead to a pipe of ours for as
 long as any such tool runs, and Python's own streams are sent round it.

@@ -39,6 +39,7 @@ class Outcome:
     printed: str = ""
     duration_s: float = 0
     private: bool = False  # it is to be reviewed
+    children: bool = field(default=False, kw_only=True)  # what its child processes print is caught too
     outputs: tuple[Output, ...] = ()  # all that it printed and displayed, in order
     listener: Callable[[Output], None] | None = field(default=None, repr=False)
     secrets: Sequence[str] = field(default=(), repr=False)
@@ -59,12 +60,13 @@ def invoke(
     private: bool = False,
     listener: Callable[[Output], None] | None = None,
     secrets: Sequence[str] = (),
+    children: bool = False,
 ) -> Outcome:
     """Run the function. An async tool's `value` is still to be awaited: see `finish`.
 
     The `listener` gets each output as it comes, with the `secrets` hidden, unless the call is `private`.
     """
-    outcome = Outcome(private=private, listener=listener, secrets=secrets)
+    outcome = Outcome(private=private, listener=listener, secrets=secrets, children=children)
     with _recording(call, outcome), interruptible():
         outcome.value = _read_out(function())
     return outcome
@@ -94,7 +96,7 @@ def _recording(call: ToolCall, outcome: Outcome) -> Iterator[None]:
     capture = Capture(call, outcome.private, outcome.listener, outcome.secrets)
     start = time.perf_counter()
     try:
-        with capture.running():
+        with capture.running(outcome.children):
             try:
                 yield
             except (Exception, SystemExit) as error:

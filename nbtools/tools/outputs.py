@@ -1,6 +1,5 @@
 """What one call has printed and displayed: in order, with secrets hidden, and bounded in memory."""
 
-import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from .._util.text import HIDDEN, redact
+from .._util.text import redact
 from ..calls import Cleared, Displayed, Output, Printed
 
 KEPT = 1_000_000  # About this many characters are kept from each end of a call's output.
-KEY_START = 12  # This many characters of a key, before an ellipsis, are taken to be that key.
 GAP = Printed("\n[Output is left out here, as there was too much to keep.]\n")
 
 
@@ -94,16 +92,12 @@ def hidden(output: Output, secrets: Sequence[str]) -> Output:
 
 
 def hide(value: Any, secrets: Sequence[str]) -> Any:
-    """A copy of a JSON value, with the secrets hidden, and also what is left of one that a preview cut short."""
+    """A copy of a JSON value, with the secrets hidden."""
     if isinstance(value, dict):
         return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [hide(item, secrets) for item in value]
-    if isinstance(value, str):
-        value = redact(value, secrets)
-        for start in (secret[:KEY_START] for secret in secrets if secret[:KEY_START] in value):
-            value = re.sub(re.escape(start) + r"[\w-]*+(?=\.\.\.|…)", HIDDEN, value)
-    return value
+    return redact(value, secrets) if isinstance(value, str) else value
 
 
 def _start_of_secret(text: str, secrets: Sequence[str]) -> int:

@@ -32,13 +32,16 @@ def summarise(rows: Sequence[Usage], by: str | None, chats: Sequence[str] | None
     usage["cell"] = column([row.cell for row in rows], "string")
     if by == "day":
         usage["day"] = column([row.started.astimezone().date() for row in rows], "object")
+    if by in ("cell", "notebook", "day"):  # nothing was spent on a replayed reply
+        usage = usage[usage["cost_source"].ne("replayed").fillna(True)]
     sums = _sums(usage, [key for key in _KEYS.get(by, [by]) if key in usage])
     if by == "cell":
         places = sums[["notebook", "cell"]].astype(object).where(sums[["notebook", "cell"]].notna(), None)
         sums.insert(0, "prompt", column(name_cells(list(places.itertuples(index=False, name=None))), "string"))
     if by in ("cell", "notebook"):  # the dearest first, with the money in view
         first = ["prompt" if by == "cell" else "notebook", "cost", "currency"]
-        sums = sums[[*first, *sums.columns.drop(first)]]
+        last = ["notebook", "cell"] if by == "cell" else []
+        sums = sums[[*first, *sums.columns.drop([*first, *last]), *last]]
         sums = sums.sort_values("cost", ascending=False, kind="stable", ignore_index=True)
     return sums
 

@@ -34,6 +34,7 @@ class Replayed:
         if recorded is None and shared in replies and replies[shared].occurrence is None:
             recorded = replies[shared]
         if recorded and not self._is_failure(recorded):
+            context.memory.is_live = False
             response = Response(recorded.message, recorded.tokens, key, replayed=True)
             record_usage(context, self._run, request, usage_row(context, self._run, request, response))
             return response
@@ -63,7 +64,7 @@ class Replayed:
         why = "a tool's result differs from the recording" if differs else "this request is not in the recording"
         if context.settings.strict_replay:
             raise StorageError(f"{replay.path}: {why}, and strict_replay forbids going live.")
-        if replay.replies and not context.told_live:
+        if replay.replies and not (context.told_live or context.memory.is_live):
             context.emit(Notice(f"Going live: {why} ({replay.path.name})."))
-        context.told_live = True
+        context.told_live = context.memory.is_live = True
         replay.check_writable()
