@@ -251,7 +251,7 @@ def test_replay_does_not_approve_code_that_calls_a_once_tool(shell, code, asked)
     seen = []
     shell.push({"script": ScriptedModel(call("python", code=code), "Ok"), "yes": lambda c: seen.append(c) or Approve()})
     shell.run("%model {{script}}\n%tools python\n%chat set replay=r.jsonl\n%chat set approver={{yes}}")
-    shell.run("%%tool --once mail(to: str)\n'sent'")
+    shell.run("%%tool --once mail(to: str)\nlen(to)")
     for _ in range(2):
         shell.run("%%ask\nGo", cell_id="ask")
     assert len(seen) == asked
