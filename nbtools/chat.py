@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -26,8 +27,6 @@ from .errors import SettingError
 from .messages import Message
 from .providers.base import Model
 from .providers.presets import PRESETS
-from .providers.selection import select
-from .providers.transport import Transport
 from .settings import Settings
 from .storage import saved
 from .storage.journal import Journal, locate
@@ -39,6 +38,8 @@ from .usage.rows import Total, Usage
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from .providers.transport import Transport
 
 D = TypeVar("D", bound=Driver)
 Since = str | date | timedelta | None
@@ -88,7 +89,6 @@ class Chat(Settings):
     def __post_init__(self) -> None:
         self._conversation = Conversation()
         self._memory = Memory()
-        self._transport = Transport()
         self._busy = threading.Lock()
         self._home = Path.cwd()
         if self.model is not None:
@@ -211,8 +211,16 @@ class Chat(Settings):
         return self._select(self)
 
     def _select(self, settings: Settings) -> Model:
+        from .providers.selection import select
+
         names = ("base_url", "api", "api_key", "headers", "http_client", "context_tokens")
         return select(settings.model, transport=self._transport, **{name: getattr(settings, name) for name in names})
+
+    @cached_property
+    def _transport(self) -> Transport:
+        from .providers.transport import Transport  # httpx would be a quarter of `import nbtools`
+
+        return Transport()
 
     def _journal(self) -> Journal:
         return Journal(locate(self.journal, self._home), self._memory.ledger.id)

@@ -120,5 +120,7 @@ def test_a_long_run_finishes_in_a_small_window():
     reply = chat.ask(
         "Find the secret code in the log. Start with page 1, and keep calling read_page until you find it."
     )
-    assert pages[:8] == list(range(1, 9)) and "4711" in reply.text
+    assert (
+        pages[:8] == list(range(1, 9)) and reply.finish_reason == "stop" and "4711" in chat.messages[-2].results[0].text
+    )
     assert sum(message.tokens for message in chat.messages) > 1536 > chat.usage.input_tokens.max()

@@ -85,7 +85,7 @@ def test_slow_libraries_wait_until_they_are_used_and_still_work():
 import sys
 from nbtools import Chat, tool
 from nbtools.testing import ScriptedModel, call
-assert not {"pydantic", "jsonschema"} & sys.modules.keys()
+assert not {"pydantic", "jsonschema", "httpx"} & sys.modules.keys()
 Chat(ScriptedModel(call("f", n=1), "Done"), tools=[tool(lambda n: n, name="f", approve="auto")]).ask("Go")
 slow = {"pandas", "genai_prices", "ipywidgets", "markdown_it", "rfc3987_syntax", "httpx._main", "mcp", "tqdm"}
 assert not slow & sys.modules.keys(), slow & sys.modules.keys()

@@ -4,7 +4,7 @@ from .._util.text import Json, shorten
 from ..errors import SettingError
 from ..messages import FINAL_ANSWER
 from ..providers.base import Request
-from ..providers.formats.choices import for_iteration, forced_tool
+from ..providers.choices import for_iteration, forced_tool
 from .context import Context
 from .conversation import Conversation
 from .run import Run

@@ -7,7 +7,7 @@ from ..._util.text import Json, encode
 from ...messages import Media, Message, Proposal
 from ...tools.names import accepted_name
 from ..base import Effort
-from .choices import CHOICES
+from ..choices import CHOICES
 from .limits import LIMIT_FIELDS, Limit
 from .writer import ACKNOWLEDGEMENT, EFFORTS, Writer
 

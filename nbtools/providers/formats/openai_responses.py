@@ -8,8 +8,8 @@ from ...messages import Media, Message, Proposal
 from ...tools.names import accepted_name
 from ...usage.rows import Tokens
 from ..base import Effort, Progress
+from ..choices import CHOICES
 from ..failures import broken, failure
-from .choices import CHOICES
 from .limits import Limit
 from .reader import Draft, Reader
 from .values import join, number, string

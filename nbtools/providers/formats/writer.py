@@ -10,9 +10,9 @@ from ..._util.text import Json, digest, encode
 from ...errors import SettingError
 from ...messages import Message
 from ..base import Effort, Request, Setup
+from ..choices import fitted_choice
 from ..endpoint import Endpoint
 from ..rules import Rules
-from .choices import fitted_choice
 from .definitions import Definitions
 from .history import History
 from .limits import Limit

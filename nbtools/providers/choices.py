@@ -1,8 +1,8 @@
 """`tool_choice`, as a word or in any format's object form, and what is sent to a model that cannot be forced."""
 
-from ..._util.text import Json
-from ..base import Request
-from ..rules import Rules
+from .._util.text import Json
+from .base import Request
+from .rules import Rules
 
 CHOICES = ("auto", "none", "required")
 
