@@ -27,6 +27,7 @@ from .errors import SettingError
 from .messages import Message
 from .providers.base import Model
 from .providers.presets import PRESETS
+from .providers.selection import select
 from .settings import Settings
 from .storage import saved
 from .storage.journal import Journal, locate
@@ -211,8 +212,6 @@ class Chat(Settings):
         return self._select(self)
 
     def _select(self, settings: Settings) -> Model:
-        from .providers.selection import select
-
         names = ("base_url", "api", "api_key", "headers", "http_client", "context_tokens")
         return select(settings.model, transport=self._transport, **{name: getattr(settings, name) for name in names})
 

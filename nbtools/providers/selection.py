@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from ..errors import SettingError
 from .base import Model
 from .endpoint import NO_MODEL, resolve
-from .http_model import HttpModel
-from .transport import Transport
 
 if TYPE_CHECKING:
     import httpx
+
+    from .transport import Transport
 
 
 def is_local(model: object, base_url: str | None) -> bool:
@@ -41,4 +41,6 @@ def select(
 
         # The user's key, headers and client are for other hosts, and that client may go through a proxy.
         return LocalModel(model.partition("/")[2], transport, context_tokens)
+    from .http_model import HttpModel
+
     return HttpModel(resolve(model, base_url, api, api_key, headers), transport, http_client)

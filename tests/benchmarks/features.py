@@ -34,7 +34,7 @@ def steps(name, arguments):
     return ScriptedModel(*[call(name, **one) for one in arguments], "Done.")
 """
 ROWS = "frame = pd.DataFrame({'text': range(N)})"
-FEATURES = {  # name: (usual size N, what comes first, what is timed)
+FEATURES = {  # name: (usual size N, what comes first (which may list more `cells`), what is timed)
     "replay, a new chat for each prompt": (50, "", "for n in range(N): Chat(yes, replay='r.jsonl').ask(f'Prompt {n}')"),
     "map under max_cost": (200, ROWS, "Chat(yes, prices=prices, max_cost=100).map(frame, '{{text}}')"),
     "map, dry run": (200, ROWS, "chat.map(frame, '{{text}}', dry_run=True)"),
@@ -66,12 +66,12 @@ FEATURES = {  # name: (usual size N, what comes first, what is timed)
     ),
     "%%ask --context": (
         50,
-        "for n in range(N): get_ipython().run_cell(f'v{n} = pd.DataFrame(dict(a=[1]))', store_history=True)",
+        "cells = [f'v{n} = pd.DataFrame(dict(a=[1]))' for n in range(N)]",
         "%%ask --context\nGo",
     ),
     "%tools export": (
         5,
-        "for n in range(N): get_ipython().run_cell(f'%%tool f{n}(a: int)\\npd.Series([a])', store_history=True)",
+        "cells = [f'%%tool f{n}(a: int)\\npd.Series([a])' for n in range(N)]",
         "%tools export exported.py",
     ),
 }
@@ -81,6 +81,8 @@ def seconds(size, before, timed):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), user_ns={"N": size})
         for cell in (SETUP, before):
+            shell.run_cell(cell, store_history=True).raise_error()
+        for cell in shell.user_ns.get("cells", ()):
             shell.run_cell(cell, store_history=True).raise_error()
         start = time.process_time()
         shell.run_cell(timed, store_history=True).raise_error()
