@@ -132,6 +132,11 @@ def test_what_cannot_leave_the_notebook_is_named_and_the_rest_is_written(shell, 
     assert all(f"Left out {name}: " in said for name in ("python", "ls", "one"))
 
 
+def test_a_builtin_that_ipython_replaces_is_no_missing_variable(shell, capsys):
+    exported(shell, "input = 3", "%%tool read()\nopen('notes').read() * input")
+    assert "variables of the notebook: input." in capsys.readouterr().out
+
+
 def test_a_variable_that_is_needed_to_import_it_is_named_as_such(shell, capsys):
     with pytest.raises(NameError, match="LIMIT"):
         exported(shell, "LIMIT = 12345", "%%tool top(n: int = LIMIT)\nn")

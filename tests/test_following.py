@@ -15,6 +15,7 @@ from wire import KEY, Raw, calls, error, render
 
 from nbtools import ProviderError
 from nbtools.notebook.magics import follower
+from nbtools.notebook.magics.kept_code import AlreadyRun
 
 PYTHONS = [sys.executable, *filter(None, os.environ.get("NBTOOLS_TEST_KERNELS", "").split(os.pathsep))]
 
@@ -317,6 +318,91 @@ def test_context_leaves_out_the_cells_that_are_known_to_be_below(lab, server):
 def test_a_run_that_the_page_lost_is_shown_again_and_stays(five, server):
     five.scratch("chat.conversation.latest.unseen = True")
     assert sent_during(server, lambda: five.run(5)) == [] and prompts(five) == list("12345")
+
+
+def test_a_run_that_the_page_lost_is_asked_anew_after_the_cells_above(lab, server):
+    server.default = answer
+    lab.open(top(server), "fines = [5, 7]", "%%tool --approve auto total()\nsum(fines)", "%%ask --out r\nTotal?")
+    lab.scratch("chat.conversation.latest.unseen = True")
+    lab.set_source(1, "fines = [500, 700]")
+    lab.run_all()
+    assert lab.scratch("r.calls[0].result") == 1200
+
+
+def test_a_lost_run_is_still_shown_again_after_the_cells_below_it_have_run(lab, server):
+    lab.open(top(server), "%ask 1", "chat.conversation.latest.unseen = True", "x = 1")
+    assert sent_during(server, lambda: lab.run(1)) == []
+
+
+@pytest.fixture(params=["%%ask", "%%ask --new"])
+def kept(request, shell, lab, server):
+    """A page whose cell 2 is a prompt that converts `fines`, and whose cell 4 was kept from it."""
+    convert = calls(("python", {"code": "fines = [f / 100 for f in fines]"}))
+    server.default = lambda request: convert if request.turns[-1][0] == "user" else "Done."
+    setup = "\nimport nbtools\nchat.approver = nbtools.approve_all\n%tools python"
+    lab.open(top(server) + setup, "fines = [500, 700]", f"{request.param}\nConvert cents", "%chat code")
+    lab.insert(4, shell.rl_next_input)
+    lab.insert(5, "sum(fines)")
+    return lab
+
+
+def test_a_prompt_and_its_kept_cell_run_the_code_once_between_them(shell, kept, capsys):
+    assert kept.run_all() == kept.run_all() == 12 and "Skipped" in capsys.readouterr().out
+    kept.restart()
+    assert [kept.run(index) for index in range(6)][-1] == 12
+    kept.restart()
+    assert [shell.run(source) for source in kept.sources()][-1] == 12  # as nbconvert runs it, with no ids
+
+
+@pytest.mark.parametrize("remove", [Lab.delete, Lab.to_markdown])
+def test_a_kept_cell_runs_when_asked_twice_or_without_its_prompt(kept, remove):
+    assert kept.run(4, 5) == 12 and kept.run(4, 5) == pytest.approx(0.12)
+    remove(kept, 2)
+    assert kept.run_all() == 12
+    plain = {}
+    exec(kept.sources()[1] + "\n" + kept.sources()[3], plain)
+    assert plain["fines"] == [5, 7]
+
+
+def test_a_kept_cell_stops_if_its_prompt_ran_other_code(kept):
+    kept.set_source(4, kept.sources()[4].replace("/ 100", "// 100"))
+    with pytest.raises(AlreadyRun, match="Delete the prompt"):
+        kept.run_all()
+    assert kept.run(5) == 12
+
+
+def test_a_resume_cell_that_is_left_does_not_stop_run_all(lab, server, capsys):
+    lab.open(top(server), "%ask 1", "%chat resume", "%ask 2")
+    assert server.last.prompts == ["1", "2"] and "no stopped run" in capsys.readouterr().out
+
+
+def test_the_next_cell_says_that_a_cut_prompt_has_left(five, server, capsys):
+    five.cut_and_paste(1, 2)
+    five.run(3)
+    assert server.last.prompts == ["2", "3"] and "deleted or cut: '1'" in capsys.readouterr().out
+
+
+def test_run_below_does_not_get_the_setup_of_lower_cells_and_loses_none(lab, server):
+    upper = f"%chat set system=Upper\nchat.api_key = {KEY!r}"
+    lower = f"%chat set system=Lower\n%model other --base-url {server.url}/other\nchat.max_tokens = 99"
+    tools = ["%%tool shared()\n'Lower.'\n2", "%%tool late()\n3", "%tools remove early"]
+    above = [top(server), upper, "%%tool early()\n0", "%%tool shared()\n'Upper.'\n1"]
+    lab.open(*above, "x = 1", "%ask 1", lower, *tools, "%ask 2")
+    first, second = server.requests
+    lab.run(0, 1)  # a Run All that stopped
+    lab.run(*range(4, 11))
+    assert [sent.body for sent in server.requests[2:]] == [first.body, second.body]
+    assert KEY in server.requests[2].headers["authorization"] and KEY not in str(server.last.headers)
+    for _ in range(2):
+        assert sent_during(server, lambda: lab.run(4, 5)) == [first.body]
+        assert sent_during(server, lambda: lab.run(10)) == [second.body] and KEY not in str(server.last.headers)
+
+
+def test_a_tool_that_is_renamed_in_run_below_is_replaced(lab, server):
+    lab.open(top(server), "x = 1", "%%tool\ndef old(): 1", "%%tool\ndef other(): 1")
+    lab.set_source(2, "%%tool\ndef new(): 1")
+    lab.run(1, 2)
+    assert sorted(lab.scratch("%tools").tool) == ["new", "other"]
 
 
 def test_bare_chat_in_a_run_all_shows_only_what_is_above(lab, server, capsys):

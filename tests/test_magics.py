@@ -196,7 +196,6 @@ def test_names_in_braces_are_replaced(run, server):
         ("%chat set api_key=sk-secret-123", "only from a variable"),
         ("%chat set max_cost=cheap", "a number"),
         ("%chat set max_costs=1", "Did you mean max_cost"),
-        ("%chat resume", "no stopped run"),
         ("%chat clear", "reset"),
         ("%chat set temperature=0", "params="),
         ("%chat set prices=Prices(input=1, output=2)", "Assign it to a variable"),

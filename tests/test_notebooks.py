@@ -130,6 +130,7 @@ def test_the_analyst_follows_a_reader_who_edits_no_card_keeps_the_code_and_goes_
         assert not any("%chat reset" in source for source in sources.values())
 
         [kept] = run_cell(kernel, "code", "%chat code", {}).reply["payload"]
+        assert "Skipped" in kernel.run(kept["text"], cell_id="kept").printed
         assert "Paris leads" in kernel.run(kept["text"], cell_id="kept").printed
 
         later = run_cell(kernel, "ask-chart", sources["ask-chart"], reader)

@@ -1,5 +1,7 @@
 """The model at work in the notebook: `%tools python`, `%chat code` and `%%ask --context`."""
 
+import re
+
 import pytest
 from IPython.core.error import UsageError
 from wire import KEY, calls
@@ -70,7 +72,12 @@ def test_nothing_but_a_decision_about_that_very_code_lets_it_run(run, server, mo
     assert not run("'ran' in globals()")
 
 
-def test_chat_code_keeps_what_succeeded_as_it_was_edited(shell, run, python):
+def kept(shell):
+    """The new cell, without the comments above its code."""
+    return re.sub(r"\A(#.*\n)+", "", shell.rl_next_input)
+
+
+def test_chat_code_keeps_what_succeeded_as_it_was_edited(shell, run, python, capsys):
     with pytest.raises(UsageError, match="no code"):
         run("%chat code")
     python("earlier = 1")
@@ -78,9 +85,12 @@ def test_chat_code_keeps_what_succeeded_as_it_was_edited(shell, run, python):
     run("%chat").approver = lambda call: decisions.get(call.arguments["code"], Approve())
     python("a = 1\n", "1 / 0", "b = 1", "c = 3", "%%capture\nd = a + b")
     run("%chat code")
-    assert shell.rl_next_input.startswith("a = 1\n\nb = 2\n\nget_ipython()")
+    assert kept(shell).startswith("a = 1\n\nb = 2\n\nget_ipython()")
+    assert (
+        "\n# Left out: 1 call that failed." in shell.rl_next_input and "1 call that failed" in capsys.readouterr().out
+    )
     run("del a, b, d")
-    run(shell.rl_next_input)
+    run(kept(shell))
     assert run("d") == 3
 
 
@@ -89,7 +99,7 @@ def test_a_withheld_result_is_not_sent_and_its_code_is_kept_only_if_it_succeeded
     run("%chat").reviewer = lambda call, result: Reject()
     assert "99" not in str(python("print(9 * 11)", "{}[9 * 11]"))
     run("%chat code")
-    assert shell.rl_next_input == "print(9 * 11)"
+    assert kept(shell) == "print(9 * 11)"
 
 
 def fail(run, code, **options):

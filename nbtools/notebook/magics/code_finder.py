@@ -1,6 +1,7 @@
 """From a name in the notebook to the code that made it: an import, a function, a class, or a tool cell's assignment."""
 
 import ast
+import builtins
 import inspect
 import linecache
 import re
@@ -103,6 +104,11 @@ class Finder:
         if inspect.isfunction(value):
             return value.__globals__ is self._shell.user_global_ns
         return inspect.isclass(value) and value.__module__ == self.namespace.get("__name__")
+
+    def is_builtin(self, name: str) -> bool:
+        """Whether this is IPython's stand-in for a builtin, such as its `open`."""
+        from_ipython = self._shell.user_ns_hidden
+        return hasattr(builtins, name) and name in from_ipython and from_ipython[name] is self.namespace[name]
 
     def piece(self, name: str) -> Piece | None:
         """None for a variable, whose value must not be written."""

@@ -130,7 +130,7 @@ class _Module:
         value = namespace.get(name, getattr(builtins, name, None))
         if name == "display" and getattr(value, "__module__", "").startswith("IPython"):
             self._add(name, Piece("def display(*values, **options):\n    print(*values, sep='\\n')"))
-        elif name in namespace and not name.startswith("__"):
+        elif name in namespace and not name.startswith("__") and not self._finder.is_builtin(name):
             self._add(name, self._finder.piece(name))
         elif not hasattr(builtins, name):
             self._add(name, None)

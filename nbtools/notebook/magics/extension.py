@@ -23,6 +23,7 @@ def load(shell: Any) -> None:
         shell.register_magic_function(_function(shell, magic), _kind(magic), magic.name.lstrip("%"))
         shell.set_hook("complete_command", partial(_complete, magic), str_key=magic.name)
     shell.input_transformers_cleanup.insert(0, keep_prompts)
+    shell.ast_transformers.append(workspace.kept_code)
     formatters = shell.display_formatter.formatters
     formatters["text/html"].for_type(Chat, lambda chat: _view(chat).html)
     formatters["text/plain"].for_type(Chat, _print_chat)
@@ -33,6 +34,7 @@ def unload(shell: Any) -> None:
     if keep_prompts not in shell.input_transformers_cleanup:
         return
     shell.input_transformers_cleanup.remove(keep_prompts)
+    shell.ast_transformers[:] = [other for other in shell.ast_transformers if other is not shell._nbtools.kept_code]
     for magic in MAGICS:
         shell.magics_manager.magics[_kind(magic)].pop(magic.name.lstrip("%"), None)
         shell.strdispatchers["complete_command"].strs.pop(magic.name, None)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from typing import Any, Self
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from IPython.core.error import UsageError
 
 from ..._util.paths import FilePath
+from ..._util.text import shorten
 from ...chat import Chat
 from ...engine.run import Reply, Run, Task
 from ...errors import NbtoolsError
@@ -31,6 +32,7 @@ class Follower:
         self._running: tuple[Any, Any] = (None, None)  # IPython's info on that cell, and the id of its request
         self._cell_of: WeakKeyDictionary[Run, Cell] = WeakKeyDictionary()
         self._conversation = self.chat.conversation  # the one that those runs are of
+        self._loaded: WeakSet[Run] = WeakSet()  # those that came from a file
         self._erased: list[Run] = []  # the finished runs that the running cell showed until now
 
     def watch(self) -> None:
@@ -61,6 +63,7 @@ class Follower:
         elif page.from_top:
             self.setup.go_on()
         deleted = {*execution.deleted} - {cell.id for cell in page.batch} - {execution.cell_id}
+        leaving = [run for run in conversation.runs if run.origin.cell in deleted]
         if deleted:
             conversation.drop([run.number for run in self._known_runs() if run.origin.cell in deleted])
             page.delete(deleted)
@@ -72,6 +75,14 @@ class Follower:
         if page.from_top and not was_from_top:
             self.setup.set_aside(page.cells)
             self.left_over = {name: id(value) for name, value in self._shell.user_ns.items()}
+        elif page.in_sequence and not page.from_top:
+            self.setup.hide({self.cell, *page.known_below(self.cell)}, page.above(self.cell))
+        lost = conversation.latest
+        if lost and lost.origin.cell == self.cell.id and len(page.batch) > 1:
+            lost.unseen = False  # The cells before may have reset what its calls did, so it must be asked anew.
+        if leaving and not page.from_top:  # A cell that was cut and pasted still shows its output, unmarked.
+            titles = shorten(", ".join(repr(run.title) for run in leaving), 200)
+            print(f"Left the conversation, since the cell was deleted or cut: {titles}.")
 
     def _known_runs(self) -> list[Run]:
         """Those that a rewind took out are among them, since `undo` could bring them back."""
@@ -92,6 +103,7 @@ class Follower:
         self.setup.note(cell)
         if self.page.from_top:
             self._bring_back_setup()
+        self.setup.unhide()
         error = result and (result.error_before_exec or result.error_in_exec)
         if result and not error and not cell.runs and self._erased:  # It is no longer a prompt.
             self.chat.conversation.drop([run.number for run in self._erased])
@@ -106,6 +118,7 @@ class Follower:
         if conversation is not self._conversation:  # One was loaded, whose runs have numbers of their own.
             self._conversation, self._erased = conversation, []
             self._cell_of.clear()
+            self._loaded.update(conversation.runs)
         for run in [*conversation.runs, *filter(None, [conversation.latest])]:
             if run not in self._cell_of:
                 cell = self._cell_of[run] = self.page.find(run.origin.cell) or running
@@ -133,6 +146,11 @@ class Follower:
         unplaced = set() if page.from_top else set(self._cell_of.values()) - set(page.cells)
         fresh = {run for member in batch for run in member.runs}
         return [run for run in runs if run in fresh or self._cell_of[run] in above or self._cell_of[run] in unplaced]
+
+    def asked_above(self, cell: Cell) -> list[Run]:
+        """What the cells above asked when they last ran, whether or not it is in the conversation."""
+        runs = (run for above in self.page.above(cell) for run in (*above.runs, *above.asides))
+        return [run for run in runs if run not in self._loaded]
 
     def standing(self) -> list[Run]:
         """The conversation for anything but a prompt. In a Run All, the runs of the cells below have yet to come."""

@@ -55,6 +55,7 @@ class Cell:
     source: str = ""
     placed: bool = False  # it has run with its neighbours, or asked the model, so its place is more than a guess
     runs: list[Run] = field(default_factory=list)  # those that it added to the conversation when it last ran
+    asides: list[Run] = field(default_factory=list)  # those that it asked with --new
     has_asked: bool = False
     error: str = ""  # the short traceback of its last execution
 
@@ -80,6 +81,9 @@ class Page:
 
     def above(self, cell: Cell) -> list[Cell]:
         return self.cells[: self.cells.index(cell)]
+
+    def known_below(self, cell: Cell) -> list[Cell]:
+        return [other for other in self.cells[self.cells.index(cell) + 1 :] if other.placed]
 
     def continues(self, execution: Execution) -> bool:
         """Whether this cell belongs to the batch."""
@@ -120,7 +124,9 @@ class Page:
             self.cells.append(cell := Cell(execution.cell_id))
             if cell.id:
                 self._by_id[cell.id] = cell
-        cell.source, cell.runs, cell.error = execution.source, [], ""
+        cell.source = execution.source
+        cell.runs, cell.asides = [], []
+        cell.error = ""
         self.batch.append(cell)
         self._executions.append(execution)
         self.from_top = self.from_top or self._is_top(cell)

@@ -15,6 +15,7 @@ from .tool_cells import parse_cell
 from .tracebacks import short_traceback
 
 NAME = "python"
+_BEGAN = ("ok", "error", "interrupted", "replaced", "withheld")
 DEFINITION = {
     "name": NAME,
     "description": (
@@ -79,14 +80,21 @@ class Python:
 
     def code_of(self, calls: Sequence[CallRecord]) -> str:
         """The code of the calls that succeeded, as it was allowed, joined into one cell."""
-        pieces = []
-        for call in calls:
-            code = str((call.arguments or {}).get("code", "")) if call.name == NAME else ""
-            if call.status == "ok" or (call.status in ("replaced", "withheld") and code in self._succeeded):
-                pieces += [code.strip("\n")] if code.strip() else []
-        if len(pieces) > 1:  # A cell magic works only on a cell's first line, and would take in the other pieces.
-            pieces = [self._shell.transform_cell(p).strip() if p.lstrip().startswith("%%") else p for p in pieces]
-        return "\n\n".join(pieces)
+        pieces = [_code(call).strip("\n") for call in calls if _code(call).strip() and self._went_well(call)]
+        # A cell magic works only on a cell's first line, and would take in the other pieces.
+        return "\n\n".join(self._shell.transform_cell(p).strip() if p.lstrip().startswith("%%") else p for p in pieces)
+
+    def failures(self, calls: Sequence[CallRecord]) -> int:
+        """How many calls began to run their code, and did not get to its end."""
+        began = [call for call in calls if _code(call) and call.status in _BEGAN]
+        return sum(not self._went_well(call) for call in began)
+
+    def _went_well(self, call: CallRecord) -> bool:
+        return call.status == "ok" or (call.status in ("replaced", "withheld") and _code(call) in self._succeeded)
+
+
+def _code(call: CallRecord) -> str:
+    return str((call.arguments or {}).get("code", "")) if call.name == NAME else ""
 
 
 def _compile(shell: Any, code: str) -> list[CodeType]:

@@ -17,6 +17,7 @@ from ...providers.failures import is_bad_key
 from ...tools.results import attach
 from . import model_choice, typed_values
 from .follower import Follower
+from .kept_code import KeptCode
 from .syntax import words
 from .toolbox import Toolbox
 
@@ -37,9 +38,9 @@ class Workspace:
         self.follower = Follower(shell)
         self.chat = self.follower.chat
         self.toolbox = Toolbox(shell, self.follower)
+        self.kept_code = KeptCode(shell, self.follower, self.toolbox.python)
         self._keys = model_choice.Keys()
         self._last: _Asked | None = None
-        self._kept_code: set[str] = set()
 
     @property
     def _namespace(self) -> dict[str, Any]:
@@ -116,6 +117,8 @@ class Workspace:
         finally:
             if (run := chat.conversation.latest) and run is not before:  # It has begun.
                 self._last = _Asked(run, chat, out)
+                if new and self.follower.cell:
+                    self.follower.cell.asides.append(run)
         if out:
             self._namespace[out] = reply
         return reply
@@ -149,6 +152,9 @@ class Workspace:
         last, answer_type = self._last, typed_values.output_type(output, self._namespace)
         last = last if last and last.run is last.chat.conversation.stopped else None
         chat = last.chat if last else self.chat
+        if chat.conversation.stopped is None:  # The cell may be left in the notebook, and must not break Run All.
+            print("There is no stopped run to resume.")
+            return
         changes = last.run.task.settings if last else {}
         if isinstance(changes, dict) and changes:
             changes |= model_choice.for_one_prompt(self.chat, changes["model"], self._keys)
@@ -189,15 +195,7 @@ class Workspace:
     def keep_code(self) -> None:
         runs = self.follower.standing()
         last = self._last.run if self._last and self._last.chat is not self.chat else runs[-1] if runs else None
-        code = self.toolbox.python.code_of([call.record for call in last.calls] if last else [])
-        if not code:
-            raise UsageError("The last run ran no code successfully. %tools python lets the model run code.")
-        on_page = any(cell.source.strip() == code.strip() for cell in self.follower.page.cells)
-        if self.follower.in_sequence and (on_page or code in self._kept_code):
-            print("This code is already in a cell. To get another, run this cell by itself.")
-            return
-        self._kept_code.add(code)
-        self._shell.set_next_input(code)
+        self.kept_code.keep(last)
 
     def usage(self, by: str | None = None, plot: bool = False, **period: Any) -> Any:
         if plot and by:
