@@ -147,14 +147,14 @@ def test_new_wording_from_the_same_prompt_in_the_same_notebook_is_asked_about(sh
         shell.push({"chat": Chat(model, tools=[tool(send, once=True, approve="auto")], approver=approve_all)})
         return [record.status for record in shell.run(f"chat.ask({prompt!r})").calls]
 
-    monkeypatch.setenv("JPY_SESSION_NAME", "/work/a.ipynb")
+    monkeypatch.setenv("JPY_SESSION_NAME", "/books/a.ipynb")
     assert ask("Mail them", "Hi Ann", "Hello Bob") == ["ok", "ok"]
     assert ask("Mail them", "Hi Ann", "Hello Bob") == ["reused", "reused"]
     with pytest.raises(ApprovalRequired, match="same prompt in this notebook") as raised:
         ask("Mail them", "Hello, Bob!")
     assert raised.value.calls[0].earlier.arguments == {"body": "Hello Bob"}
     assert ask("Mail Eve", "Hi Eve") == ["ok"]
-    monkeypatch.setenv("JPY_SESSION_NAME", "/work/b.ipynb")
+    monkeypatch.setenv("JPY_SESSION_NAME", "/books/b.ipynb")
     assert ask("Mail them", "Hello, Bob!") == ["ok"]
 
 

@@ -280,11 +280,12 @@ def test_the_file_holds_no_key_and_no_endpoint(server):
     "resave",
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: text.rstrip(),
         lambda text: "\n" + text.replace("\n", "  \n\n"),
         lambda text: text + text,
     ],
-    ids=["Windows", "no last newline", "blank lines", "merged"],
+    ids=["Windows", "old Mac", "no last newline", "blank lines", "merged"],
 )
 def test_a_file_that_an_editor_saved_again_still_replays_and_grows(book, server, resave):
     book.run(Approve())
@@ -317,6 +318,7 @@ HEADER = '{"format": "nbtools-replay", "version": 1}\n'
         (b'{"cells": []}', "not an nbtools-replay file"),
         (HEADER.replace("1", "2").encode(), "newer nbtools"),
         (HEADER.encode() + b'{"type": "reply", oops, "request": "x"}', "Line 2 .* not valid JSON"),
+        (HEADER.encode() + b'{"type": "reply",}', "Line 2 .* not valid JSON"),
         (HEADER.encode() + b'{"type": "reply"}\n', "Line 2 .* at request"),
         (HEADER.encode() + b"[" * 100_000, "Line 2"),
         (HEADER.encode("utf-16"), "not UTF-8"),

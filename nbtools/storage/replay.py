@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -115,7 +116,7 @@ class Replay:
         self._seen = self._stamp()
         self._headed = False
         self._writing = threading.Lock()
-        for number, line in enumerate(codec.bytes_of(path).split(b"\n") if self._seen else (), 1):
+        for number, line in enumerate(codec.bytes_of(path).splitlines() if self._seen else (), 1):
             if line.strip() and not _is_torn(line):
                 self._load(codec.decode(line, path), number)
 
@@ -196,7 +197,8 @@ def _is_torn(line: bytes) -> bool:
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
-        return error.msg.startswith("Unterminated string") or error.pos >= len(text) - len("\\u0000")
+        cut_in_a_value = re.fullmatch(r"[\w.+\\-]{0,6}", text[error.pos :])  # such as `tru`, or between two
+        return error.msg.startswith("Unterminated string") or bool(cut_in_a_value)
     except (ValueError, RecursionError):
         pass
     return False
