@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtools import ApprovalRequired, Approve, Chat, approve_all, current_call, tool
-from nbtools.approval.bound_values import by_value
+from nbtools.approval.bound_values import BoundValues, by_value
 from nbtools.testing import ScriptedModel, call
 
 
@@ -255,3 +255,18 @@ def test_replay_does_not_approve_code_that_calls_a_once_tool(shell, code, asked)
     for _ in range(2):
         shell.run("%%ask\nGo", cell_id="ask")
     assert len(seen) == asked
+
+
+def test_only_so_much_of_a_large_or_endless_object_is_read():
+    read = []
+
+    class Counted(dict):
+        def items(self):
+            read.append(len(self))
+            return super().items()
+
+    cart = Cart()
+    cart.history = [Counted.fromkeys(range(1000))] * 1000
+    cart.history.append(cart.history)
+    BoundValues(cart.checkout)
+    assert 0 < sum(read) <= 20_000

@@ -20,7 +20,7 @@ from ..tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum, type(None))
 
-MAX_DEPTH, MAX_ITEMS = 6, 10_000  # of an object's data; beyond these, only its size counts
+MAX_DEPTH, MAX_ITEMS = 6, 20_000  # of all the data that a function holds; beyond these, only sizes count
 
 _tokens: dict[int, tuple[Callable[[], object], str]] = {}  # for each object that has been met, by its id
 _origins: dict[str, str] = {}  # for each state that a tool's own call left, the state that it began in
@@ -84,6 +84,7 @@ class BoundValues:
         self._inner: list[str] = []  # and for each object inside those
         self._data: list[Any] = []
         self._seen: set[int] = set()
+        self._room = MAX_ITEMS
         self._walk(function, held=False)
         data_hash = digest(self.constants, self._captured, self._data)
         self._identity_now = digest(self._holders, self._inner, data_hash)
@@ -162,8 +163,9 @@ class BoundValues:
         if items is None:
             self._inner.append(_token(value))
             return None
-        if depth > MAX_DEPTH or len(items) > MAX_ITEMS:
+        if depth > MAX_DEPTH or len(items) > self._room:
             return len(items)
+        self._room -= len(items)
         if not isinstance(items, Mapping):
             contents = [self._contents(item, depth + 1) for item in list(items)]
             return sorted(contents, key=digest) if isinstance(items, set | frozenset) else contents
