@@ -313,7 +313,7 @@ def test_memory_does_not_grow_with_results_that_nobody_holds():
     gc.collect()
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 1_000_000 and peak < 30_000_000 and chat.calls.result[1].startswith("aaa")
+    assert held < 1_000_000 and peak < 30_000_000 and chat.calls.result[0].startswith("aaa")
 
 
 def test_a_path_is_attached_and_a_file_name_gets_a_hint_before_anything_is_paid(server):

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 class HttpModel(Model):
     """Writes a request in its endpoint's format, sends it, and learns from a refusal how to write it better."""
 
-    _client: httpx.Client  # chosen by `prepare`, since the proxy variables may have changed
-
     def __init__(self, endpoint: Endpoint, transport: Transport, client: httpx.Client | None = None) -> None:
         self.endpoint = endpoint
         self.provider = endpoint.provider
@@ -47,8 +45,11 @@ class HttpModel(Model):
         return self.endpoint.secrets(shortest=12)
 
     def prepare(self) -> None:
-        _ = self.endpoint.headers
-        self._client = self._own_client or self._transport.client(self.endpoint.url)
+        _ = self.endpoint.headers, self._client
+
+    @property
+    def _client(self) -> httpx.Client:
+        return self._own_client or self._transport.client(self.endpoint.url)
 
     def respond(self, request: Request, progress: Progress) -> Message:
         writer = self._writer(request.setup, self._memory.rules)

@@ -83,7 +83,6 @@ class LocalModel(Model):
             key=runtime.key,
         )
         self._http = HttpModel(endpoint, self._transport)
-        self._http.prepare()
         self._runtime = runtime
 
     def respond(self, request: Request, progress: Progress) -> Message:
