@@ -99,9 +99,10 @@ class Fitted:
         cut = shortening.step_before(messages, int(KEPT * window))
         self._stub(messages, cut)
         how = "old results are left out, and the model can read them again"
-        old = self._size(request) - self._size(replace(request, messages=messages[cut:]), as_it_is=True)
-        helpless = refused and self._size(request) >= before
-        if helpless or (self._size(request) > ROOMY * window and old > 2 * KEPT * window):
+        stubbed = self._size(request)
+        old = stubbed - self._run.gauge.predict(replace(request, messages=messages[cut:]).size)
+        helpless = refused and stubbed >= before
+        if helpless or (stubbed > ROOMY * window and old > 2 * KEPT * window):
             await self._summarise(messages, cut, window)
             how = "the oldest steps are summarised, and the model can read their results again"
         if self._size(request) > window or (refused and self._size(request) >= before):
@@ -112,8 +113,8 @@ class Fitted:
         self._tell(request, before, how)
         return True
 
-    def _size(self, request: Request, as_it_is: bool = False) -> int:
-        return self._run.gauge.predict((request if as_it_is else self._as_sent(request)).size)
+    def _size(self, request: Request) -> int:
+        return self._run.gauge.predict(self._as_sent(request).size)
 
     def _tell(self, request: Request, before: int, how: str) -> None:
         sizes = f"What is sent goes from about {before:,} tokens to {self._size(request):,}."

@@ -1,6 +1,7 @@
 """The layer that answers from a replay file, and records what it cannot answer."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from ..._util.text import digest, shorten
 from ...errors import StorageError
@@ -18,12 +19,13 @@ class Replayed:
 
     def __init__(self, inner: Responder, context: Context, run: Run, replay: Replay) -> None:
         self._inner, self._context, self._run, self._replay = inner, context, run, replay
-        settings = context.settings
+
+    @cached_property
+    def _asked(self) -> str:
+        context, settings = self._context, self._context.settings
         tools = {tool.name: tool.definition for tool in context.offered}
         effort = [settings.reasoning_effort] if settings.reasoning_effort else []
-        self._asked = digest(
-            context.model.name, settings.system, tools, settings.max_tokens, settings.params or {}, *effort
-        )
+        return digest(context.model.name, settings.system, tools, settings.max_tokens, settings.params or {}, *effort)
 
     async def respond(self, request: Request) -> Response:
         context, replies = self._context, self._replay.replies
