@@ -8,6 +8,7 @@ import uuid
 from ast import literal_eval
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 import zmq
 from jupyter_client import KernelManager
@@ -52,6 +53,7 @@ class Kernel:
         self.client.wait_for_ready(wait)
         self.widgets, self.messages, self.prompts = {}, [], []
         self._cells, self._displays = {}, {}
+        self._ahead = timedelta()  # of the page's clock
         self.draws = True
 
     def reload(self):
@@ -67,8 +69,18 @@ class Kernel:
         self._manager.shutdown_kernel(now=True)
 
     def start(self, code, person=True, cell_id=None):
+        return self._execute(code, person, {"cellId": cell_id} if cell_id else {}, datetime.now(UTC) + self._ahead)
+
+    def start_together(self, **cells):
+        """Run these cells, given by id, at one go as JupyterLab does. By the page's clock a minute has passed."""
+        self._ahead += timedelta(minutes=1)
+        sent = datetime.now(UTC) + self._ahead
+        return [self._execute(code, True, {"cellId": id_, "recordTiming": False}, sent) for id_, code in cells.items()]
+
+    def _execute(self, code, person, metadata, sent):
         content = {"code": code, "silent": False, "store_history": True, "allow_stdin": person, "stop_on_error": True}
-        message = self.client.session.msg("execute_request", content, metadata={"cellId": cell_id} if cell_id else {})
+        message = self.client.session.msg("execute_request", content, metadata=metadata)
+        message["header"]["date"] = sent
         self.client.shell_channel.send(message)
         return self._cells.setdefault(message["header"]["msg_id"], Cell())
 

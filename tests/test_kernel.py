@@ -371,22 +371,40 @@ def test_a_page_that_draws_no_widgets_is_asked_by_text(kernel, server, ask):
     assert "The end" in kernel.finish(cell).html and kernel.value("ran") == ["Bern", "Rome", "Oslo"]
 
 
-def test_running_a_cell_again_at_its_card_carries_on_and_aborts_only_what_was_queued_before(kernel, server, ask):
-    server.queue(cities("Paris", "Rome"), "The end")
-    first, stale = kernel.start(ask, cell_id="a"), kernel.start("order.append('stale')", cell_id="b")
+@pytest.fixture
+def at_second_card(kernel, server, ask):
+    """The cell `prompt`, whose second call waits with an edit, and a cell that is queued behind it."""
+    server.queue(cities("Paris", "Rome"))
+    cells = kernel.start_together(prompt=ask, below="order.append('stale')")
     kernel.edit("city", "Bern", 1)
     kernel.click("Approve")
     kernel.until(lambda: kernel.shows("Sunny in Paris"))
-    time.sleep(0.2)  # Requests that are sent closer together are one Run All.
-    above = kernel.start("order.append('above')", cell_id="z")
-    again, below = kernel.start(ask, cell_id="a"), kernel.start("order.append('below')", cell_id="b")
+    return cells
+
+
+def test_running_a_cell_again_at_its_card_carries_on_and_aborts_only_what_was_queued_before(
+    kernel, server, ask, at_second_card
+):
+    server.queue("The end")
+    first, stale = at_second_card
+    again, below = kernel.start_together(prompt=ask, below="order.append('below')")
     kernel.until(lambda: first.reply and any(WIDGET in output for output in again.outputs))
     kernel.click("Approve")
-    assert [kernel.finish(cell).status for cell in (below, again, above, stale)] == ["ok", "ok", "ok", "aborted"]
+    assert [kernel.finish(cell).status for cell in (below, again, stale)] == ["ok", "ok", "aborted"]
     assert all(words in again.html for words in ("Sunny in Paris", "Sunny in Bern", "The end"))
-    assert kernel.value("(ran, order)") == (["Paris", "Bern"], ["above", "below"]) and len(server.requests) == 2
-    failing, queued = kernel.start("time.sleep(0.1); 1 / 0"), kernel.start("pass")
+    assert kernel.value("(ran, order)") == (["Paris", "Bern"], ["below"]) and len(server.requests) == 2
+    failing, queued = kernel.start("input(); 1 / 0"), kernel.start("pass")
+    kernel.type("")
     assert (kernel.finish(failing).status, kernel.finish(queued).status) == ("error", "aborted")
+
+
+def test_run_all_at_a_card_runs_every_cell_and_asks_the_prompt_anew(kernel, server, ask, at_second_card):
+    server.queue("The end")
+    _, stale = at_second_card
+    cells = kernel.start_together(above="order.append('above')", prompt=ask, below="order.append('below')")
+    assert [kernel.finish(cell).status for cell in (*cells, stale)] == ["ok", "ok", "ok", "aborted"]
+    assert kernel.value("(ran, order)") == (["Paris"], ["above", "below"])
+    assert [request.turns for request in server.requests] == [[("user", "", "Weather?")]] * 2
 
 
 @pytest.mark.parametrize("how", ["reloaded at a card", "reloaded in the answer", "closed in the answer"])
