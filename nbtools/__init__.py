@@ -20,8 +20,8 @@ from .errors import (
     ToolDefinitionError,
 )
 from .messages import Message, Result
-from .tools.invoke import current_call
-from .tools.mcp import McpServer
+from .tools.mcp.connection import McpServer
+from .tools.running.invoke import current_call
 from .tools.tool import Tool, tool
 from .usage.prices import Prices
 

@@ -32,7 +32,7 @@ from .settings import Settings
 from .storage import saved
 from .storage.journal import Journal, locate
 from .storage.replay import open_replay
-from .tools.results import attach
+from .tools.results.render import attach
 from .usage.ledger import Ledger
 from .usage.rows import Total, Usage
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from nbtools.calls import Cleared, Displayed, Printed, ToolCall
 from nbtools.notebook.kernel.publisher import capturing_displays
-from nbtools.tools.descriptors import MIXED
-from nbtools.tools.invoke import finish, invoke
-from nbtools.tools.outputs import GAP, KEPT
+from nbtools.tools.running.descriptors import MIXED
+from nbtools.tools.running.invoke import finish, invoke
+from nbtools.tools.running.outputs import GAP, KEPT
 
 CALL = ToolCall("1", "f", {})
 KEY = "sk-sk-0123456789"
@@ -212,7 +212,7 @@ def test_overlapping_private_calls_never_get_each_others_child_output():
 
 
 def test_the_terminal_is_still_written_to_while_a_private_call_runs(capfd, monkeypatch):
-    from nbtools.tools.invoke import outside_any_call
+    from nbtools.tools.running.invoke import outside_any_call
 
     def ask():
         with outside_any_call():
@@ -229,7 +229,7 @@ IN_KERNEL = """
 import multiprocessing, os, threading
 from nbtools.calls import ToolCall
 from nbtools.notebook.kernel.publisher import capturing_displays
-from nbtools.tools.invoke import invoke
+from nbtools.tools.running.invoke import invoke
 
 def speak():
     import matplotlib.pyplot as plt

@@ -30,9 +30,9 @@ from nbtools.calls import ToolCall
 from nbtools.messages import Result
 from nbtools.notebook.kernel.publisher import capturing_displays
 from nbtools.testing import call
-from nbtools.tools.invoke import invoke
-from nbtools.tools.outcomes import WithOutput, result_of
-from nbtools.tools.results import attach, render
+from nbtools.tools.results.render import attach, render
+from nbtools.tools.running.invoke import invoke
+from nbtools.tools.running.outcomes import WithOutput, result_of
 
 
 def run(function, **settings):

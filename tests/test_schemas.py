@@ -16,7 +16,7 @@ from wire import calls
 
 from nbtools import Tool, ToolDefinitionError, tool
 from nbtools.testing import Call
-from nbtools.tools.schema import InvalidArguments
+from nbtools.tools.schemas.schema import InvalidArguments
 
 pytestmark = pytest.mark.timeout(60)  # what is exponential here would take years
 

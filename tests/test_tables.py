@@ -11,9 +11,9 @@ import pytest
 
 from nbtools.calls import ToolCall
 from nbtools.notebook.kernel.publisher import capturing_displays
-from nbtools.tools import charts, readers, tables
-from nbtools.tools.invoke import invoke
-from nbtools.tools.outcomes import result_of
+from nbtools.tools.results import charts, readers, tables
+from nbtools.tools.running.invoke import invoke
+from nbtools.tools.running.outcomes import result_of
 
 
 def sent(function, limit=20_000):

@@ -15,7 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 from .._util.text import SECRET_PARAMETER, Json, digest
-from ..tools.results import fields_of
+from ..tools.results.render import fields_of
 from ..tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum, type(None))

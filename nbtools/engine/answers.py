@@ -6,7 +6,7 @@ from typing import Any
 
 from .._util.text import parse
 from ..messages import FINAL_ANSWER
-from ..tools.results import render
+from ..tools.results.render import render
 from ..tools.tool import Tool
 
 REQUEST = f"When you have the answer, give it by calling {FINAL_ANSWER}, with no other call beside it."
@@ -16,7 +16,7 @@ class Output:
     """The type that an answer must have, as the tool that takes it."""
 
     def __init__(self, kind: Any) -> None:
-        from ..tools.signature import of_output
+        from ..tools.functions.signature import of_output
 
         schema, self.wrapped = of_output(kind)
         self.tool = Tool(dict, schema=schema, name=FINAL_ANSWER, description="Give your final answer.", source="")

@@ -11,8 +11,8 @@ from ..approval.bound_values import BoundValues
 from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, changed
 from ..messages import Result
 from ..storage.replay import RecordedCall
-from ..tools.invoke import Outcome
-from ..tools.results import CUT
+from ..tools.results.render import CUT
+from ..tools.running.invoke import Outcome
 from ..tools.tool import Tool
 from ..ui.base import Question
 

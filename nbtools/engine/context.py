@@ -14,7 +14,7 @@ from ..providers.base import Model, Setup
 from ..settings import Settings
 from ..storage.journal import Journal
 from ..storage.replay import Occurrences, Replay
-from ..tools.results import render
+from ..tools.results.render import render
 from ..tools.tool import Tool
 from ..ui.base import UI
 from ..usage.budget import Budget

@@ -15,8 +15,8 @@ from ..calls import Approve, Reject, ToolCall
 from ..errors import ApprovalRequired
 from ..events import CallDecided, CallFinished
 from ..messages import Result
-from ..tools.invoke import Outcome, finish, invoke
-from ..tools.outcomes import result_of
+from ..tools.running.invoke import Outcome, finish, invoke
+from ..tools.running.outcomes import result_of
 from .call_state import UNREVIEWED, CallState, withheld
 from .clearance import Clearance
 from .context import Context
@@ -109,7 +109,7 @@ class Execution:
         try:
             if isinstance(pool, ThreadPoolExecutor):
                 return pool.submit(contextvars.copy_context().run, self._invocation(call))
-            from ..tools.remote import submit
+            from ..tools.running.remote import submit
 
             return submit(pool, call.tool.bind(call.values), call.as_call(), call.tool.review)
         except Exception as error:  # it cannot be pickled, or the executor is shut

@@ -14,7 +14,7 @@ from ..providers.base import Model, Request
 from ..settings import Settings, by_name
 from ..storage.journal import Journal
 from ..storage.replay import Replay
-from ..tools.invoke import outside_any_call
+from ..tools.running.invoke import outside_any_call
 from ..tools.tool import Tool
 from ..usage import cell_names
 from . import answers

@@ -11,7 +11,7 @@ from .._util.text import Json, parse
 from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message, Shortening
-from ..tools.results import CUT
+from ..tools.results.render import CUT
 from ..usage.attribution import Weights
 from ..usage.rows import Usage
 from . import codec

@@ -12,14 +12,14 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
-from . import langchain, reloads
-from .binding import Bound, fitted, parameters_of
+from .functions import langchain, reloads
+from .functions.binding import Bound, fitted, parameters_of
+from .functions.parameters import read_function
+from .functions.sources import Version, reread, source_of
 from .kinds import is_a
 from .names import VALID_NAME
-from .parameters import read_function
-from .portable import portable
-from .schema import Schema
-from .sources import Version, reread, source_of
+from .schemas.portable import portable
+from .schemas.schema import Schema
 
 Rule = Literal["ask", "auto", "deny"]
 Policy = Rule | Callable[[ToolCall], Rule]
@@ -117,7 +117,7 @@ class Tool:
         if schema is None:
             try:
                 description, parameters = read_function(function, annotations)
-                from .signature import of_parameters  # pydantic is slow to import
+                from .functions.signature import of_parameters  # pydantic is slow to import
 
                 schema = of_parameters(parameters)
             except ToolDefinitionError as error:

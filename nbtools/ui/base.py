@@ -16,7 +16,7 @@ from ..messages import Result
 from ..tools.tool import Tool
 
 if TYPE_CHECKING:
-    from ..tools.schema import Problem
+    from ..tools.schemas.schema import Problem
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class Question:
 
     def problems(self, arguments: Any) -> list[Problem]:
         """Why these edited arguments cannot be approved."""
-        from ..tools.schema import InvalidArguments
+        from ..tools.schemas.schema import InvalidArguments
 
         try:
             self.tool.schema.check(arguments)

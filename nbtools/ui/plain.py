@@ -4,7 +4,7 @@ import re
 
 from .._util.text import shorten, visible
 from ..calls import CallRecord
-from ..tools.results import CUT
+from ..tools.results.render import CUT
 from . import labels
 
 _STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 
 from ..._util.text import Json, canonical, count, dumps, parse, pretty, visible
-from ...tools.schema import Problem
+from ...tools.schemas.schema import Problem
 from ...ui import labels
 from ...ui.base import Question
 from ..transcript import html

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from ...calls import Displayed
-from ...tools.capture import active_capture, extra_patches
-from ...tools.charts import is_chart
-from ...tools.figures import figure_of
-from ...tools.outputs import DisplayedValue
-from ...tools.patches import Patches
-from ...tools.tables import excerpt
+from ...tools.results.charts import is_chart
+from ...tools.results.figures import figure_of
+from ...tools.results.tables import excerpt
+from ...tools.running.capture import active_capture, extra_patches
+from ...tools.running.outputs import DisplayedValue
+from ...tools.running.patches import Patches
 
 clears = 0  # How often something other than a tool has cleared output during a run, perhaps with a card in it.
 

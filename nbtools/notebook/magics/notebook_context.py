@@ -11,9 +11,9 @@ from IPython.display import display
 
 from ..._util.text import SECRET_PARAMETER, count, redact, visible
 from ...engine.run import Run
-from ...tools.cutting import cut
 from ...tools.kinds import is_a
-from ...tools.tables import describe
+from ...tools.results.cutting import cut
+from ...tools.results.tables import describe
 from .follower import Follower
 from .page import Cell
 

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from IPython.core.displayhook import DisplayHook
 
 from ...calls import CallRecord
-from ...tools.outcomes import WithOutput
+from ...tools.running.outcomes import WithOutput
 from ...tools.tool import Options, Tool
 from .tool_cells import parse_cell
 from .tracebacks import short_traceback

@@ -8,7 +8,7 @@ from IPython.core.error import UsageError
 
 from ..._util.text import pretty, shorten
 from ...settings import by_name
-from ...tools.mcp import McpServer
+from ...tools.mcp.connection import McpServer
 from ...tools.tool import Tool, flatten, tool
 from . import tool_cells, typed_values
 from .follower import Follower

@@ -14,7 +14,7 @@ from ...engine.template import Template
 from ...errors import ProviderError
 from ...messages import Result
 from ...providers.failures import is_bad_key
-from ...tools.results import attach
+from ...tools.results.render import attach
 from . import model_choice, typed_values
 from .follower import Follower
 from .kept_code import KeptCode

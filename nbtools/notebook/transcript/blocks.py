@@ -9,9 +9,9 @@ from IPython.core.getipython import get_ipython
 
 from ..._util.text import count, pretty, shorten
 from ...calls import CallRecord, Cleared, Displayed, Output
-from ...tools.figures import figure_of
-from ...tools.outputs import still_shown
-from ...tools.results import CUT
+from ...tools.results.figures import figure_of
+from ...tools.results.render import CUT
+from ...tools.running.outputs import still_shown
 from ...ui import labels, plain
 from . import html
 from .markdown import Markdown

@@ -8,8 +8,8 @@ from IPython.utils.capture import capture_output
 
 from ..._util.text import Json
 from ...calls import CallRecord, Displayed, Printed
-from ...tools.figures import figure_of
-from ...tools.outputs import hide
+from ...tools.results.figures import figure_of
+from ...tools.running.outputs import hide
 from ...ui.plain import as_printed
 from . import html
 from .markdown import Markdown

@@ -12,7 +12,7 @@ from IPython.display import display
 from ..._util.text import Json
 from ...calls import CallRecord, Displayed, Output
 from ...events import CallFinished, Event
-from ...tools.outputs import still_shown
+from ...tools.running.outputs import still_shown
 from ...ui.base import UI, Question
 from ...ui.prompt import describe
 from ...ui.terminal import Terminal

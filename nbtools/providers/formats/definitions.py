@@ -34,7 +34,7 @@ class Definitions:
         return tuple(restored)
 
     def _schema(self, node: Any) -> Any:
-        """Only the keywords that tools/portable.py leaves can hold another schema."""
+        """Only the keywords that tools/schemas/portable.py leaves can hold another schema."""
         if not isinstance(node, dict):
             return node
         schema = dict(node)

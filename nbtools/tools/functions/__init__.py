@@ -1,0 +1,1 @@
+"""Reads a Python function: its parameters, its docstring and its source, also after a reload."""

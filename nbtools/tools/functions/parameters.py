@@ -1,0 +1,76 @@
+"""Reads a function's description and parameters from its signature and docstring."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from ..._util.text import SECRET_PARAMETER, Json
+from ...errors import ToolDefinitionError
+from . import docstrings
+
+
+class Parameter(NamedTuple):
+    """A parameter that a model fills in."""
+
+    name: str
+    hint: Any
+    default: Any
+    note: str | None
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def shows_default(self) -> bool:
+        """The schema goes to the provider, and writing out an iterator or a file would use it up."""
+        is_secret = isinstance(self.default, str) and SECRET_PARAMETER.search(self.name)
+        return not (self.is_required or is_secret or isinstance(self.default, Iterator))
+
+
+def read_function(function: Callable[..., Any], annotations: Json | None = None) -> tuple[str, list[Parameter]]:
+    """A function's description, and its parameters. `annotations` take the place of its own."""
+    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not (inspect.isroutine(inner) or inspect.isclass(inner)) and inspect.isfunction(type(inner).__call__):
+        own = type(inner).__call__  # It is a callable object.
+        inner = own if own.__doc__ else inner
+    try:
+        every = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise ToolDefinitionError("it has no signature. Wrap it in a function with named parameters") from None
+    except NameError as error:  # Since Python 3.14, annotations are evaluated only now.
+        raise ToolDefinitionError(f"a type cannot be read ({error}). Import or define it first") from None
+    fixed = function.keywords if isinstance(function, partial) else ()  # These are not the model's to choose.
+    if annotations is not None:
+        every = [p.replace(annotation=annotations.get(p.name, p.empty)) for p in every]
+    description, notes = docstrings.split(inspect.getdoc(inner) or "", _documented_names(function, inner))
+    named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in fixed]
+    if not named and not fixed and every:
+        raise ToolDefinitionError("a model cannot fill *args or **kwargs. Give each parameter a name")
+    module = vars(inspect.getmodule(inner) or typing)
+    scope = getattr(inner, "__globals__", module)
+    return description, [Parameter(p.name, _hint(p, scope), p.default, notes.get(p.name)) for p in named]
+
+
+def _documented_names(function: Callable[..., Any], inner: Any) -> set[str]:
+    """The parameters that the docstring may describe, which include those that a partial has fixed."""
+    names = set(inspect.signature(function).parameters)
+    with suppress(ValueError, TypeError):
+        names |= inspect.signature(inner).parameters.keys()
+    return names
+
+
+def _hint(parameter: inspect.Parameter, scope: Json) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ToolDefinitionError(
+            f"the type of {parameter.name!r} cannot be read ({error}). Import or define it first"
+        ) from None

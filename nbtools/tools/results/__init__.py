@@ -1,0 +1,1 @@
+"""Turns any value into the text, pictures and PDFs that a model gets. Start with `render`."""

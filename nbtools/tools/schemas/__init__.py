@@ -1,0 +1,1 @@
+"""JSON schemas: checking and mending a call's arguments, and the simpler form that is sent."""
