@@ -56,6 +56,14 @@ def test_a_growing_answer_is_drawn_as_if_it_came_whole(deltas):
         assert growing.render(source) == render(source)
 
 
+@given(
+    st.lists(st.sampled_from([*"*`_ a1я.,:;!()]>\"'\xa0\t—²", "**", " **a** ", "**a b**", "`a`", "`**`"]), max_size=12)
+)
+def test_everyday_text_is_drawn_exactly_as_the_parser_draws_it(bits):
+    source = "".join(bits)
+    assert markdown._paragraph(source) == markdown._parsed(source)
+
+
 def test_a_finished_paragraph_is_not_parsed_again(monkeypatch):
     parsed, parse, transcript = [], markdown._paragraph, Transcript(everything=True)
     monkeypatch.setattr(markdown, "_paragraph", lambda text: parsed.append(text) or parse(text))

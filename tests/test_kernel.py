@@ -476,7 +476,7 @@ def test_decisions_and_edits_outlive_a_stop_and_can_still_be_undone(kernel, serv
     kernel.finish(cell)
     cell = kernel.start("chat.resume()")
     kernel.wait_for("Undo", 1)
-    assert kernel.find(value="B") and kernel.shows("(city=&quot;C&quot;)</code> <span>approved")
+    assert kernel.find(value="B") and kernel.shows('(city="C")</code> <span>approved')
     kernel.click("Undo", 1)
     kernel.until(lambda: kernel.shows("<b>3 calls") and not kernel.shows("<b>2 calls"))
     kernel.click("Approve all", -1)

@@ -26,7 +26,7 @@ def style(path: str = "transcript/transcript.css") -> str:
 
 
 def text(source: str) -> str:
-    return escape(visible(source))
+    return escape(visible(source), quote=False)
 
 
 def tag(name: str, css: str, inner: str) -> str:
@@ -38,8 +38,13 @@ def line(css: str, source: str) -> str:
 
 
 def pre(source: str, css: str = "") -> str:
+    return _preformatted(text(source), css) if source else ""
+
+
+def _preformatted(inner: str, css: str) -> str:
+    inner = inner.rstrip("\n")
     # The span keeps a first empty line, which a bare <pre> would swallow.
-    return tag("pre", css, tag("span", "", text(source.rstrip("\n")))) if source else ""
+    return tag("pre", css, tag("span", "", inner) if inner.startswith("\n") else inner)
 
 
 def code(source: str, language: str, css: str = "") -> str:
@@ -58,7 +63,7 @@ def code(source: str, language: str, css: str = "") -> str:
     coloured = highlight(visible(source), lexer, HtmlFormatter(nowrap=True, classprefix="t-"))
     # Spaces, punctuation and plain names have no colour, and their tags would double the size.
     coloured = re.sub(r'<span class="t-[wpn]">([^<]*)</span>', r"\1", coloured)
-    return tag("pre", css, tag("span", "", coloured.rstrip("\n")))
+    return _preformatted(coloured, css)
 
 
 def fold(summary: str, inner: str, css: str = "", open: bool = False) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from html import escape
 
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
@@ -18,6 +19,10 @@ _INLINE_MATHS = r"\$(?!\s)(?P<dollar>(?:[^$\n`\\]|\\.){1,300})(?<!\s)\$(?!\w)|\\
 _MATHS = re.compile(f"{_BLOCK_MATHS}|{_INLINE_MATHS}")
 _CODE_OR_MATHS = re.compile(rf"(?P<fence>```|~~~)[\s\S]*?(?:(?P=fence)|\Z)|`[^`\n]*`|{_BLOCK_MATHS}")
 _ADDRESS = re.compile(r"https?://(?:[^\s<>()\"]|\([^\s<>()]*\))*(?:[\w/=]|\([^\s<>()]*\))")
+# Plain words, with code and bold that can be read in only one way.
+_WORDS = r"[^\n\\`*_~\[<&$]++"
+_EVERYDAY = re.compile(rf"(?:{_WORDS}|`(?! )[^`\n]++`(?!`)|(?<![^ ])\*\*\b{_WORDS}\b\*\*(?![^ .,:;]))*+")
+_SPAN = re.compile(r"`(?P<code>.+?)`|\*\*(?P<strong>.+?)\*\*")
 
 
 def _maths(state: StateInline, silent: bool) -> bool:
@@ -44,7 +49,14 @@ _inline.inline.ruler.before("escape", "maths", _maths)
 
 
 def _paragraph(source: str) -> str:
-    """One run of inline text, with its bare addresses as links."""
+    """One run of inline text. Most of them need no parser, which takes ten times as long."""
+    if "://" in source or not _EVERYDAY.fullmatch(source):
+        return _parsed(source)
+    return _SPAN.sub(lambda span: html.tag(str(span.lastgroup), "", span[1] or span[2]), escapeHtml(source))
+
+
+def _parsed(source: str) -> str:
+    """Any inline text, with its bare addresses as links."""
     tokens = _inline.parseInline(source)
     in_link = False
     for token in tokens[0].children or ():

@@ -1,6 +1,6 @@
 """Lays a transcript's pieces out over a cell's outputs, which can be added and replaced but never removed."""
 
-import uuid
+import os
 from collections.abc import Callable, Sequence
 
 from ..._util.text import Json
@@ -101,7 +101,7 @@ class Sheet:
         if known and self._groups[index] == group:
             return 0
         if not known:
-            self._ids.append(uuid.uuid4().hex)
+            self._ids.append(os.urandom(8).hex())
             self._groups.append(())
             self.used += 1
         if any(piece.bundle for piece in self._groups[index]) and any(piece.bundle for piece in group):
