@@ -546,3 +546,31 @@ def test_the_python_tool_shows_its_whole_code_and_has_no_always_allow(kernel, se
     kernel.click("Approve")
     assert "\n    so far\n    60\n" in kernel.finish(cell).text and cell.text.count("so far") == 1
     assert "> python(x = 0 ↵ x = 1 ↵" in cell.text
+
+
+def test_a_key_in_a_call_shows_nowhere_and_still_reaches_the_tool(kernel, server):
+    server.queue(calls(*[("weather", {"city": f"{n} {KEY}"}) for n in "ab"], ("weather", {"city": "[hidden]"})), KEY)
+    cell = kernel.start("chat.ask('Go');")
+    kernel.edit("city", kernel.widgets[kernel.wait_for("city", 1)]["value"].replace("b ", "edited ", 1), 1)
+    kernel.click("Edit as JSON")
+    kernel.wait_for("arguments")
+    kernel.click("Approve all")
+    assert "edited [hidden]" in kernel.finish(cell).text  # The fixture looks for the key in every message.
+    assert kernel.value("[city.replace(KEY, 'key') for city in ran]") == ["a key", "edited key", "[hidden]"]
+
+
+def test_a_key_that_is_pasted_into_a_card_stays_in_no_widget_or_output(kernel, server):
+    server.queue(calls(PARIS))
+    cell = kernel.start("chat.ask('Go');")
+    kernel.edit("city", KEY)
+    kernel.until(lambda: KEY not in str(kernel.widgets))
+    kernel.messages.clear()  # ipywidgets has echoed the edit to the page that made it.
+    kernel.click("Approve")
+    assert kernel.finish(cell).status == "ok" and kernel.value("ran == [KEY]")
+
+
+def test_the_text_prompt_hides_a_key_and_says_that_the_tool_would_get_it(kernel, server):
+    server.queue(calls(("weather", {"city": KEY})))
+    cell = kernel.start("os.environ['NBTOOLS_UI'] = 'text'\nchat.ask('Go');")
+    kernel.type("y")
+    assert "[hidden] stands for one of your keys" in kernel.finish(cell).text and kernel.value("ran == [KEY]")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from .._util.text import Json
@@ -119,14 +120,22 @@ class UI:
         """Whether a click has arrived and is not yet acted on."""
         return False
 
+    @cached_property
+    def questions(self) -> list[Question]:
+        """Those that are before the person, in order."""
+        return []
+
     def show(self, question: Question) -> None:
         """Put a question before the person, or put it again. This does not wait."""
+        if question not in self.questions:
+            self.questions.append(question)
 
     def wait_for(self, question: Question) -> None:
         """The run now waits for this answer. A UI that must block to get it does so here."""
 
     def withdraw(self, question: Question) -> None:
-        pass
+        if question in self.questions:
+            self.questions.remove(question)
 
     def poll(self, timeout: float) -> bool:
         """Take any clicks. While a question is open this may wait for one, and then returns True."""

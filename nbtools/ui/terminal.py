@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from textwrap import indent
 
-from .._util.text import visible
+from .._util.text import HIDDEN, dumps, redact, visible
 from ..calls import CallRecord, Output, Printed
 from ..events import CallFinished, Event, Notice, Replied, Retrying, RunStarted, TextDelta, UsageCounted
 from ..messages import Message
@@ -26,7 +26,6 @@ class Terminal(UI):
             self.cannot_ask = ""
             self.unattended = False
         self.wants_deltas = self._transcript = transcript
-        self._questions: list[Question] = []
         self._usage: list[Usage] = []
         self._counted: UsageCounted | None = None
         self._streamed = False  # whether the reply's text has been printed as it came
@@ -38,7 +37,7 @@ class Terminal(UI):
             self._say(plain.note(labels.footer(Total.of(self._usage), self._counted)))
 
     def _write(self, text: str) -> None:
-        text = _CONTROL.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n"))
+        text = _CONTROL.sub(lambda match: visible(match[0]), redact(text, self.secrets).replace("\r\n", "\n"))
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
         if text:
@@ -89,20 +88,14 @@ class Terminal(UI):
             self._printing.add(call.key)
             self._write(plain.unstyled(output.text).replace("\r\n", "\n").replace("\r", "\n"))
 
-    def show(self, question: Question) -> None:
-        if question not in self._questions:
-            self._questions.append(question)
-
-    def withdraw(self, question: Question) -> None:
-        if question in self._questions:
-            self._questions.remove(question)
-
     def wait_for(self, question: Question) -> None:
         if question.answer is None and not self.stopped:
             with self.showing(question):
-                self.stopped = not Prompt(question, self._questions, self._say).ask()
+                self.stopped = not Prompt(question, self.questions, self._say).ask()
 
     @contextmanager
     def showing(self, question: Question) -> Iterator[None]:
         self._say(describe(question))
+        if any(secret in dumps(question.arguments) for secret in self.secrets):
+            self._say(f"{HIDDEN} stands for one of your keys, which the tool would get.")
         yield

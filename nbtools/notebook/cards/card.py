@@ -40,6 +40,7 @@ class Card:
         self.box = box
         self.touched = False
         self._holder = holder
+        self._mask = parts.mask
         self._undo: Any = None
         self._shown: tuple[Decision | None, str] | None = None
         self._head = parts.make(w.HTML, "nbt-heading")
@@ -52,10 +53,9 @@ class Card:
     def refresh(self) -> bool:
         """Follow the question, and say whether the card changed."""
         question = self.question
-        state = (question.answer, question.note)
         if self._shown and self._shown[0] is question.answer and self._shown[1] == question.note:
             return False
-        self._shown = state
+        self._shown = (question.answer, question.note)
         self._head.value = self._folded_heading() if question.answer else self._open_heading()
         if question.answer and self._undo is None:
             self._undo = self.parts.button("Undo", lambda: self._holder.undo(question), "nbt-quiet nbt-undo")
@@ -68,7 +68,7 @@ class Card:
         return ("nbt-card", "nbt-open", "nbt-awaited") if awaited else ("nbt-card", "nbt-open")
 
     def _title(self, words: str, given: Json | None = None) -> str:
-        signature = "" if given is None else html.text(labels.signature(given))
+        signature = "" if given is None else html.text(labels.signature(self._mask.hide(given)))
         call = f"<code><b>{html.text(self.question.call.name)}</b>{signature}</code>"
         return f'<div class="nbt-title" data-card="{self._head.model_id}">{call} <span>{words}</span></div>'
 
@@ -93,7 +93,7 @@ class Card:
             self._when_open(self._reject)
 
     def _reject(self) -> None:
-        self.question.decide(Reject(self._reason.value.strip()))
+        self.question.decide(Reject(self._mask.restore(self._reason.value).strip()))
 
 
 class CallCard(Card):
@@ -101,7 +101,7 @@ class CallCard(Card):
 
     def __init__(self, question: Question, holder: Holder, parts: Parts, box: Any) -> None:
         super().__init__(question, holder, parts, box)
-        self._form = Form(parts, question, question.arguments, self._edited)
+        self._form = Form(parts, question, self._edited)
         self._status = parts.make(w.HTML, "nbt-status")
         self._answer: Any = None
         self._switch = self._button("Edit as JSON", self._switch_view, "nbt-quiet nbt-right")
@@ -132,7 +132,8 @@ class CallCard(Card):
         question = self.question
         about = html.line("nbt-dim", shorten(question.tool.description.partition("\n\n")[0], 300))
         notes = [html.line("nbt-warn", note) for note in (question.note, str(question.call.earlier or ""))]
-        source = "" if question.tool.runs_code else html.fold("Source", html.code(question.tool.source, "python"))
+        code = self._mask.hide(question.tool.source)
+        source = "" if question.tool.runs_code else html.fold("Source", html.code(code, "python"))
         return self._title("wants to run") + about + source + "".join(notes) + self._earlier_call()
 
     def _earlier_call(self) -> str:
@@ -144,9 +145,10 @@ class CallCard(Card):
             return result
         if earlier.arguments is None:
             return html.line("nbt-dim", "The journal does not hold that call's arguments.") + result
-        differences = html.changes(earlier.arguments, self.question.call.arguments)
+        before = self._mask.hide(earlier.arguments)
+        differences = html.changes(before, self._mask.hide(self.question.call.arguments))
         words = "From that call (−) to this one (+):" if differences else "That call had the same arguments."
-        whole = html.fold("The earlier call", arguments(earlier.arguments))
+        whole = html.fold("The earlier call", arguments(before))
         return html.line("nbt-dim", words) + differences + whole + result
 
     def _folded_heading(self) -> str:
@@ -169,15 +171,16 @@ class CallCard(Card):
         """Find out whether the arguments can be approved as the card shows them. If so, they are the draft."""
         question = self.question
         proposed = question.call.arguments
-        edited, problems = self._form.read()
+        shown, problems = self._form.read()
+        edited = self._mask.restore(shown)
         if not problems and changed(proposed, edited):
-            problems = question.problems(edited)
+            problems = [(self._mask.hide(name), self._mask.hide(text)) for name, text in question.problems(edited)]
         general = self._form.explain(problems)
         if problems:
             said = "".join(html.line("nbt-bad", text) for text in ["This cannot be approved yet.", *general])
         else:
             question.draft = edited if changed(proposed, edited) else None
-            said = html.changes(proposed, edited)
+            said = html.changes(self._mask.hide(proposed), shown)
         self._status.value = said
         self._valid = not problems
 
@@ -204,10 +207,10 @@ class CallCard(Card):
         if self._answer is None:
             traits = {"description": "Your answer", "placeholder": "The result to give the model", "rows": 3}
             self._answer = self.parts.editor(w.Textarea, self._touch, "nbt-answer", **traits)
-            send = self._button(
-                "Send answer", lambda: self.question.decide(Respond(self._answer.value)), "nbt-go nbt-send"
-            )
-            self.box.children += (self._answer, send)
+            self.box.children += (self._answer, self._button("Send answer", self._send_answer, "nbt-go nbt-send"))
+
+    def _send_answer(self) -> None:
+        self.question.decide(Respond(self._mask.restore(self._answer.value)))
 
 
 class ReviewCard(Card):
@@ -219,7 +222,8 @@ class ReviewCard(Card):
         result = question.result
         self._escaped = visible(result.text) != result.text
         self._original = visible(result.text.replace("\\", "\\\\")) if self._escaped else result.text
-        self._text = text_area(parts, "result", (question.draft or {}).get("result", self._original), self._edited)
+        text = self._mask.hide(question.draft["result"]) if question.draft else self._original
+        self._text = text_area(parts, "result", text, self._edited)
         without = ", without the images" if result.images else ""
         hints = [f"The tool gave {len(result.text):,} characters. Edit the text to send that instead{without}."]
         if self._escaped:
@@ -247,10 +251,10 @@ class ReviewCard(Card):
 
     def _edited(self) -> None:
         self._touch()
-        self.question.draft = {"result": self._text.value}
+        self.question.draft = {"result": self._mask.restore(self._text.value)}
 
     def _send(self) -> None:
-        edited = self._text.value
+        edited = self._mask.restore(self._text.value)
         if self._escaped:
             edited = re.sub(r"\\[\\rbf]|(\\u[0-9a-f]{4})+", lambda match: json.loads(f'"{match[0]}"'), edited)
         self.question.decide(Approve() if self._text.value == self._original else Respond(edited))

@@ -16,15 +16,16 @@ MAX_CARDS = 10  # undecided ones on the page; more would be slow to draw, and to
 
 
 class Deck:
-    """Keeps the questions in order, and a card for each that is on the page.
+    """Keeps a card for each of the `questions` that is on the page. Their list is the view's, which changes it.
 
     Taking a widget out of a box redraws all those after it, which loses what is half typed in them. So a card that
     goes leaves its empty box behind, until there is nothing after it.
     """
 
-    def __init__(self, stop: Callable[[], None]) -> None:
+    def __init__(self, questions: Sequence[Question], stop: Callable[[], None], secrets: Sequence[str]) -> None:
+        self.questions = questions
         self.stop = stop
-        self.questions: list[Question] = []
+        self._secrets = secrets
         self.box: Any = None
         self._parts = Parts()
         self.echo = Echo(self._parts)
@@ -46,14 +47,6 @@ class Deck:
     @property
     def drawn(self) -> bool:
         return bool(self.box and self.box._view_count)
-
-    def show(self, question: Question) -> None:
-        if question not in self.questions:
-            self.questions.append(question)
-
-    def withdraw(self, question: Question) -> None:
-        if question in self.questions:
-            self.questions.remove(question)
 
     def refresh(self, awaited: Sequence[Question]) -> None:
         """Bring the widgets up to date with the questions."""
@@ -99,7 +92,7 @@ class Deck:
         box = next(empty, None) or self._parts.box()
         self._boxes[box] = question
         kind = ReviewCard if question.result else CallCard
-        self._cards[question] = kind(question, self, Parts(self._parts), box)
+        self._cards[question] = kind(question, self, Parts(self._parts, self._secrets), box)
 
     def _arrange(self) -> None:
         self._offer_approve_all()

@@ -157,16 +157,16 @@ def _number(text: str) -> Any:
 
 
 class Form:
-    """All of a call's arguments."""
+    """All of a call's arguments. It holds them, and gives them back, with their keys masked."""
 
-    def __init__(self, parts: Parts, question: Question, arguments: Json, changed: Callable[[], None]) -> None:
+    def __init__(self, parts: Parts, question: Question, changed: Callable[[], None]) -> None:
         self._parts = parts
         self._changed = changed
-        self._schema = question.tool.definition["parameters"]
-        self._proposed = question.call.arguments
+        self._schema = parts.mask.hide(question.tool.definition["parameters"])
+        self._proposed = parts.mask.hide(question.call.arguments)
         self._fields: list[Field] = []
         self._json: Any = None
-        self.box = parts.box(*self._fill(arguments), css="nbt-form")
+        self.box = parts.box(*self._fill(parts.mask.hide(question.arguments)), css="nbt-form")
 
     def _fill(self, arguments: Json) -> list[Any]:
         schemas = self._schema["properties"]

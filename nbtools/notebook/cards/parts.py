@@ -3,10 +3,12 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets as w
+
+from .mask import Mask
 
 _sent: deque[float] = deque(maxlen=1200)
 _closed: deque[str] = deque(maxlen=500)
@@ -37,7 +39,8 @@ def _close(widget: Any) -> None:
 class Parts:
     """A set of widgets that are closed together."""
 
-    def __init__(self, parent: "Parts | None" = None) -> None:
+    def __init__(self, parent: "Parts | None" = None, secrets: Sequence[str] = ()) -> None:
+        self.mask = Mask(secrets)
         self._widgets: list[Any] = []
         self._parent = parent
         self._looks: dict[type, Any] = {}
@@ -73,7 +76,12 @@ class Parts:
         if kind in (w.Text, w.Textarea):
             traits["continuous_update"] = False  # Otherwise a click could overtake the keystrokes before it.
         editor = self.make(kind, css, **traits)
-        editor.observe(lambda _: changed(), "value")
+
+        def on_change(_: object) -> None:
+            editor.value = self.mask.hide(editor.value)  # A key may have been pasted in.
+            changed()
+
+        editor.observe(on_change, "value")
         return editor
 
     def discard(self, widget: Any) -> None:

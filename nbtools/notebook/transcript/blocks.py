@@ -7,11 +7,11 @@ from textwrap import indent
 
 from IPython.core.getipython import get_ipython
 
-from ..._util.text import count, pretty, shorten
+from ..._util.text import count, pretty, redact, shorten
 from ...calls import CallRecord, Cleared, Displayed, Output
 from ...tools.results.figures import figure_of
 from ...tools.results.render import CUT
-from ...tools.running.outputs import still_shown
+from ...tools.running.outputs import hide, still_shown
 from ...ui import labels, plain
 from . import html
 from .markdown import Markdown
@@ -63,7 +63,8 @@ class Line(Block):
 class Stream(Block):
     """Text that arrives in deltas."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, secrets: Sequence[str], text: str = "") -> None:
+        self._secrets = secrets
         self.deltas = [text]
         self.growing = not text
         self._markdown = Markdown()
@@ -81,7 +82,7 @@ class Stream(Block):
 
     @property
     def text(self) -> str:
-        return "".join(self.deltas).encode(errors="replace").decode()
+        return redact("".join(self.deltas), self._secrets).encode(errors="replace").decode()
 
 
 class Answer(Stream):
@@ -103,8 +104,8 @@ class Reasoning(Stream):
 class Arguments(Stream):
     """The arguments of a call that is still arriving."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__()
+    def __init__(self, secrets: Sequence[str], name: str) -> None:
+        super().__init__(secrets)
         self._name = name
 
     def draw(self) -> list[Piece]:
@@ -123,8 +124,9 @@ class TypedAnswer(Stream):
 class Call(Block):
     """A call's line, and under it what the tool printed, displayed and returned."""
 
-    def __init__(self, record: CallRecord) -> None:
+    def __init__(self, record: CallRecord, secrets: Sequence[str]) -> None:
         self.record = record
+        self._secrets = secrets
         self.state = "waiting"  # What it is doing or was left as. This is empty once the record says it all.
         self._outputs: list[Output] = []
         self._returned: list[Displayed] = []
@@ -134,9 +136,9 @@ class Call(Block):
         self.state = state
         self.version += 1
 
-    def finish(self, record: CallRecord, secrets: Sequence[str]) -> None:
+    def finish(self, record: CallRecord) -> None:
         self._outputs = list(record.outputs) or self._outputs  # An interrupted call's record has none.
-        self._returned = displays_of(record, secrets)  # It is formatted now, before a later call can change it.
+        self._returned = displays_of(record, self._secrets)  # It is formatted now, before a later call can change it.
         self.move("", record)
 
     def end(self) -> None:
@@ -151,10 +153,13 @@ class Call(Block):
 
     def draw(self) -> list[Piece]:
         record = self.record
+        record = replace(
+            record, proposed=hide(record.proposed, self._secrets), arguments=hide(record.arguments, self._secrets)
+        )
         below = [piece_of(output) for output in [*still_shown(list(self._outputs)), *self._returned]]
         if not self.state:
             below.append(Piece(self._outcome(), plain.call_outcome(record)))
-        pieces = [Piece(self._line(), plain.call_line(record, self.state))]
+        pieces = [Piece(self._line(record), plain.call_line(record, self.state))]
         for piece in below:
             if piece.bundle:
                 pieces.append(piece)
@@ -166,8 +171,7 @@ class Call(Block):
             pieces[-1] = replace(pieces[-1], html=pieces[-1].html + inset, plain="\n".join(lines))
         return [piece for piece in pieces if piece.html or piece.bundle]
 
-    def _line(self) -> str:
-        record = self.record
+    def _line(self, record: CallRecord) -> str:
         given = labels.arguments_of(record)
         title = f"<code><b>{html.text(shorten(record.name, 100))}</b>{html.text(labels.signature(given))}</code> "
         status = self.state.replace(" ", "-") or record.status

@@ -41,29 +41,29 @@ class Transcript:
             case _ if not self.everything:
                 pass
             case events.TextDelta(text):
-                self._draft("text", Answer()).add(text)
+                self._draft("text", Answer(secrets)).add(text)
             case events.ArgumentsDelta(index, name, text):
-                (self._drafts.get(index) or self._draft(index, Arguments(name))).add(text)
+                (self._drafts.get(index) or self._draft(index, Arguments(secrets, name))).add(text)
             case events.ReasoningDelta(text):
-                (self._drafts.get("reasoning") or self._draft("reasoning", Reasoning())).add(text)
+                (self._drafts.get("reasoning") or self._draft("reasoning", Reasoning(secrets))).add(text)
             case events.RunStarted():
                 self._blocks.append(Line(labels.heading(event), "nbt-head"))
                 self._unpriced += event.usage
             case events.Retrying():
                 self._replace_drafts([Line(labels.retrying(event))])
             case events.Replied(message):
-                self._replace_drafts(self._blocks_of(message))
+                self._replace_drafts(self._blocks_of(message, secrets))
             case events.UsageCounted(usage):
                 if labels.measures_window(event):
                     self._counted = event
                 self._unpriced.append(usage)
             case events.CallProposed(record):
-                self._call(record)
+                self._call(record, secrets)
             case events.CallDecided(record):
                 allowed = record.decision in ("approved", "edited")
-                self._call(record).move("running" if allowed else "waiting", record)
+                self._call(record, secrets).move("running" if allowed else "waiting", record)
             case events.CallFinished(record):
-                self._call(record).finish(record, secrets)
+                self._call(record, secrets).finish(record)
                 del self._calls[record.key]
 
     def _add_line(self, words: str) -> None:
@@ -82,22 +82,22 @@ class Transcript:
         self._blocks[len(self._blocks) - len(self._drafts) :] = instead
         self._drafts.clear()
 
-    def _blocks_of(self, message: Message) -> list[Block]:
+    def _blocks_of(self, message: Message, secrets: Sequence[str]) -> list[Block]:
         blocks: list[Block] = []
         for key, kind, text in (("reasoning", Reasoning, message.reasoning), ("text", Answer, message.text)):
             if text.strip():
-                block = self._drafts.get(key) or kind()
+                block = self._drafts.get(key) or kind(secrets)
                 block.end(text)
                 blocks.append(block)
         if typed := labels.typed_answer(message):
-            blocks.append(TypedAnswer(typed))
+            blocks.append(TypedAnswer(secrets, typed))
         if ending := labels.ENDINGS.get(message.finish_reason):
             blocks.append(Line(ending))
         return blocks
 
-    def _call(self, record: CallRecord) -> Call:
+    def _call(self, record: CallRecord, secrets: Sequence[str]) -> Call:
         if record.key not in self._calls:
-            self._calls[record.key] = Call(record)
+            self._calls[record.key] = Call(record, secrets)
             self._blocks.append(self._calls[record.key])
         return self._calls[record.key]
 

@@ -54,7 +54,7 @@ class LiveView(StaticView):
         sys.stdout.flush()  # What the cell has printed so far belongs above the transcript.
         sys.stderr.flush()
         self._pump.start()
-        self._deck = Deck(self._stop)
+        self._deck = Deck(self.questions, self._stop, self.secrets)
         self._presence = Presence(self._pump, self._deck.echo)
         self._painter.start()
         return self
@@ -139,7 +139,7 @@ class LiveView(StaticView):
     def show(self, question: Question) -> None:
         if question.result:
             self._transcript.under_review(question.call)
-        (self._by_text or self._deck).show(question)
+        super().show(question)
 
     def wait_for(self, question: Question) -> None:
         self._awaited.append(question)
@@ -148,7 +148,7 @@ class LiveView(StaticView):
 
     def withdraw(self, question: Question) -> None:
         self._awaited = [held for held in self._awaited if held is not question]
-        (self._by_text or self._deck).withdraw(question)
+        super().withdraw(question)
 
     @property
     def busy(self) -> bool:
@@ -201,9 +201,9 @@ class LiveView(StaticView):
 
     def _switch_to_text(self) -> None:
         self._by_text = TextPrompt(person=True, transcript=False)
-        for question in list(self._deck.questions):
-            self._by_text.show(question)
-            self._deck.withdraw(question)
+        self._by_text.secrets = self.secrets
+        self._by_text.questions = self.questions
+        self._deck.questions = ()
         self._place_deck()
         self._ask_by_text(self._by_text)
 

@@ -9,7 +9,7 @@ from typing import Self, TextIO
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ..._util.text import Json
+from ..._util.text import Json, redact
 from ...calls import CallRecord, Displayed, Output
 from ...events import CallFinished, Event
 from ...tools.running.outputs import still_shown
@@ -63,7 +63,7 @@ class TextPrompt(InKernel, Terminal):
             with super().showing(question):
                 yield
             return
-        handle = display({"text/plain": describe(question)}, raw=True, display_id=True)
+        handle = display({"text/plain": redact(describe(question), self.secrets)}, raw=True, display_id=True)
         try:
             yield
         finally:
