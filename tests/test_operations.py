@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbtools import ApprovalRequired, Approve, Chat, approve_all, current_call, tool
+from nbtools import ApprovalRequired, Approve, Chat, Respond, approve_all, current_call, tool
 from nbtools.approval.bound_values import BoundValues, by_value
 from nbtools.testing import ScriptedModel, call
 
@@ -28,6 +29,14 @@ def attempt(function, approver=approve_all, approve="auto", **arguments):
 
 def cancel(customer, reason: str = "", token=None):
     return f"cancelled {customer}"
+
+
+class Customer:
+    def __init__(self, name):
+        self.name, self.visits = name, 0
+
+    def __str__(self):
+        return self.name
 
 
 class Account:
@@ -166,6 +175,9 @@ class Cart:
     def __init__(self):
         self.items, self.orders = ["book"], []
 
+    def add(self, item: str):
+        self.items.append(item)
+
     def checkout(self, note: str = ""):
         self.orders.append(list(self.items))
         return f"bought {self.items}"
@@ -218,17 +230,72 @@ def test_an_unfinished_calls_idempotency_key_passes_only_to_a_tool_with_the_same
     assert Line.ids[0] == Line.ids[2] != Line.ids[1]
 
 
-@pytest.mark.parametrize("once", [True, False])
-@pytest.mark.parametrize("bind", [lambda who: partial(cancel, who), closure])
-def test_a_replay_file_gives_one_customer_neither_anothers_result_nor_their_approval(bind, once):
-    def run(who, approver=None):
-        act = tool(bind(who), name="act", once=once)
-        return Chat(ScriptedModel(call("act"), "Ok"), tools=[act], replay="r.jsonl", approver=approver).ask("Go")
+def replayed(function, approver=None, prompt="Go", once=False, **settings):
+    act = tool(function, name="act", once=once)
+    chat = Chat(ScriptedModel(call("act"), "Ok"), tools=[act], replay="r.jsonl", approver=approver, **settings)
+    return chat.ask(prompt).calls[0]
 
-    run("Ann", approve_all)
-    assert run("Ann").calls[0].decided_by == "replay"
+
+BINDINGS = {
+    "partial": lambda who: partial(cancel, who),
+    "closure": closure,
+    "method": lambda who: Account(who).cancel,
+    "bound dict": lambda who: partial(cancel, {"name": who}),
+    "inner object": lambda who: Account(Customer(who)).cancel,
+}
+
+
+@pytest.mark.parametrize("decision", [Approve(again=True), Respond("By hand")])
+@pytest.mark.parametrize("once", [True, False])
+@pytest.mark.parametrize("bind", BINDINGS.values(), ids=BINDINGS)
+def test_a_replay_file_gives_one_customer_neither_anothers_result_nor_their_approval(bind, once, decision):
+    replayed(bind("Ann"), lambda _: decision, once=once)
     with pytest.raises(ApprovalRequired):
-        run("Bob")
+        replayed(bind("Bob"), once=once)
+    replayed(bind("Bob"), lambda _: Approve(again=True), once=once)
+    recorded = Path("r.jsonl").read_bytes()
+    ann, bob = (replayed(bind(who), once=once) for who in ("Ann", "Bob"))
+    assert (ann.decided_by, bob.decided_by, "Bob" in ann.result, "Bob" in bob.result) == ("replay",) * 2 + (False, True)
+    assert Path("r.jsonl").read_bytes() == recorded
+
+
+def test_a_recorded_approval_lapses_when_its_object_is_pointed_at_another_customer():
+    account = Account("Ann")
+    replayed(account.cancel, approve_all)
+    account.customer = "Bob"
+    with pytest.raises(ApprovalRequired, match="held other data"):
+        replayed(account.cancel)
+    assert replayed(account.cancel, trust_replay=True).decided_by == "replay"
+    assert replayed(Account("Ann").cancel).decided_by == "replay"
+
+
+class Shop:
+    def __init__(self, second):
+        self.opened = datetime(2027, 1, 1, 9, 0, second, 500), 1_800_000_000.5 + second
+        self.owner, self.log = Customer("Ann"), []
+
+    def send(self):
+        self.log.append(str(uuid.uuid4()))
+
+    def look(self):
+        self.log.append(str(uuid.uuid4()))
+
+
+def test_running_all_again_replays_though_an_object_keeps_a_log_a_count_and_the_time():
+    def run_all(shop, approver=None):
+        shop.owner.visits += 1
+        steps = [(shop.send, "Send", True), (shop.look, "Look", False), (shop.look, "Look again", False)]
+        return {replayed(method, approver, prompt, once).decided_by for method, prompt, once in steps}
+
+    run_all(shop := Shop(1), approve_all)
+    assert run_all(shop) == run_all(Shop(2)) == {"replay"}
+
+
+def test_a_change_that_another_tool_made_is_not_a_tools_own():
+    cart = Cart()
+    attempt(cart.checkout)
+    assert attempt(cart.add, item="lamp")[0] == "ok"
+    assert attempt(cart.checkout) == "cannot tell"
 
 
 def test_an_approver_that_always_prefers_reuse_still_runs_a_new_call():

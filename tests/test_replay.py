@@ -38,8 +38,10 @@ ROME = Approve({"city": "Rome"})
 class Notebook:
     """One tool and one question. Each `run` is a new chat, as after a restart."""
 
+    sky = "sunny"  # It stands for the world outside, so it is no part of the tool's object.
+
     def __init__(self, server):
-        self.server, self.ran, self.sky = server, [], "sunny"
+        self.server, self.ran = server, []
         server.default = lambda sent: sent.results[-1] if sent.results else calls(("weather", {"city": "Paris"}))
 
     def weather(self, city: str) -> str:
@@ -59,7 +61,8 @@ class Notebook:
 
 
 @pytest.fixture
-def book(server):
+def book(server, monkeypatch):
+    monkeypatch.setattr(Notebook, "sky", "sunny")
     return Notebook(server)
 
 
@@ -105,7 +108,7 @@ def test_decisions_are_replayed_and_tools_really_run_again(book, server, decisio
 
 def test_a_different_result_goes_live_from_there_and_says_so(book, server, capsys, api):
     book.run(Approve(), api=api)
-    book.sky = "rainy"
+    Notebook.sky = "rainy"
     reply = book.run(api=api)
     assert (reply.text, [row.cost.source for row in reply.usage]) == ("rainy in Paris", ["replayed", None])
     assert "Going live: a tool's result differs" in capsys.readouterr().err
@@ -135,7 +138,7 @@ def test_strict_mode_fails_in_place_of_going_live_and_writes_nothing(book, serve
         book.run(strict_replay=True)
     assert not FILE.exists()
     book.run(Approve())
-    book.sky, recorded = "rainy", FILE.read_bytes()
+    Notebook.sky, recorded = "rainy", FILE.read_bytes()
     chat = book.chat(strict_replay=True)
     with pytest.raises(StorageError, match="result differs"):
         chat.ask("Weather?")
@@ -249,7 +252,7 @@ def test_a_call_that_nobody_judged_is_asked_about_next_time(book, monkeypatch):
 @pytest.mark.parametrize(("sky", "once"), [("sunny", False), ("sunny", True), ("stormy", False)])
 @pytest.mark.parametrize("review", [Reject("Private."), Respond("fine")])
 def test_what_a_review_held_back_is_in_no_file(book, server, review, once, sky):
-    book.sky, options = sky, {"review": True, "once": once}
+    Notebook.sky, options = sky, {"review": True, "once": once}
     for chat in (book.chat(Approve(), review, options), book.chat(options=options)):
         assert chat.ask("Weather?").text == server.last.results[0]
         chat.save("chat.json")
@@ -263,7 +266,7 @@ def test_a_recorded_release_holds_only_here_and_for_the_same_result(book):
     assert book.run(options=options).text == "sunny in Paris"
     with pytest.raises(ApprovalRequired):
         book.run(options=options, journal="colleague.db")
-    book.sky = "rainy"
+    Notebook.sky = "rainy"
     with pytest.raises(ApprovalRequired):
         book.run(options=options)
     FILE.write_text(FILE.read_text().replace("sunny", "rainy"))
@@ -359,6 +362,15 @@ def test_version_1_replays_with_its_approvals(version_1):
     assert [record.decision for record in reply.calls] == ["edited", "approved", "rejected", "approved"]
 
 
+def test_a_version_1_approval_of_a_bound_tool_goes_on_replaying(version_1, server):
+    weather, *others = fixtures.SETTINGS["tools"]
+    bound = tool(partial(lambda account, city: weather(city), "account 1"), name="weather")
+    bound.description, bound.schema, bound.source = weather.description, weather.schema, weather.source
+    chat = version_1(tools=[bound, *others])
+    assert [chat.fork().ask(fixtures.PROMPT).calls[0].decided_by for _ in range(2)] == ["replay"] * 2
+    assert not server.requests
+
+
 def test_the_version_1_journal_has_its_spending_and_guards_its_operation(version_1, server):
     chat = version_1(replay=None, approver=approve_all)
     assert chat.usage_by("run", all=True)[["cost", "unpriced"]].fillna(-1).values.tolist() == [[0.35, 0], [-1, 1]]
@@ -425,10 +437,10 @@ def test_a_recorded_notebook_passes_nbconvert_with_no_server_key_or_questions(tm
 
 @pytest.mark.parametrize("review", [None, Reject("Private.")])
 def test_a_once_call_that_raised_is_not_replayed_but_asked_about(book, review):
-    book.sky, options = "stormy", {"once": True, "review": bool(review)}
+    Notebook.sky, options = "stormy", {"once": True, "review": bool(review)}
     book.run(Approve(), review, options)
     assert not review or "stormy" not in FILE.read_text()
-    book.sky = "sunny"
+    Notebook.sky = "sunny"
     with pytest.raises(ApprovalRequired, match="outcome is unknown"):
         book.run(Approve(), review, options)
     book.run(Approve(again=True), review, options)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import uuid
 import weakref
 from collections import deque
@@ -15,15 +16,17 @@ from pathlib import PurePath
 from typing import Any
 
 from .._util.text import SECRET_PARAMETER, Json, digest
-from ..tools.results.render import fields_of
+from ..tools.kinds import fields_of
 from ..tools.tool import Tool
 
 _ATOMS = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum, type(None))
 
 MAX_DEPTH, MAX_ITEMS = 6, 20_000  # of all the data that a function holds; beyond these, only sizes count
 
+_ID = re.compile(r"(^|_)(id|no|number|pk)$", re.IGNORECASE)
+
 _tokens: dict[int, tuple[Callable[[], object], str]] = {}  # for each object that has been met, by its id
-_origins: dict[str, str] = {}  # for each state that a tool's own call left, the state that it began in
+_origins: dict[str, str] = {}  # for each state that a tool's call left, the state that it began in
 
 
 def by_value(value: Any) -> Any:
@@ -68,29 +71,47 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, _ATOMS)
 
 
+def _is_clock_reading(value: Any) -> bool:
+    """Whether it looks like `datetime.now()` or `time.time()`, which come out differently each time a cell runs."""
+    if isinstance(value, float):
+        return 1e9 < value < 1e10 and not value.is_integer()
+    return isinstance(value, datetime) and value.microsecond > 0
+
+
 class BoundValues:
     """What a function gets besides the model's arguments, at this moment.
 
     `constants` are values fixed by `partial`, and tell one operation from another. The rest is what the function
-    carries, such as its instance or its closure. `identity_hash` stands for those very objects and their data, and
-    `data_hash` for the data alone, which can be the same in another process.
+    carries, such as its instance or its closure. That a call adds to a log there does not make it another tool, so
+    each hash stands for the state before the changes that it overlooks.
     """
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        self._name = ""  # of the function itself, inside any wrappers
         self.constants: list[Any] = []
         self._captured: list[Any] = []  # the constants in its closure, and the names of the functions and classes there
         self._holders: list[str] = []  # a token for each object that it holds
-        self._inner: list[str] = []  # and for each object inside those
+        self._volatile: list[str] = []  # what would differ after a restart: inner objects, secrets and clock readings
         self._data: list[Any] = []
         self._seen: set[int] = set()
         self._room = MAX_ITEMS
+        self._states: list[tuple[str, str]] = []  # for each hash, the state now and the state that it began in
         self._walk(function, held=False)
-        data_hash = digest(self.constants, self._captured, self._data)
-        self._identity_now = digest(self._holders, self._inner, data_hash)
-        self._data_now = digest(self._holders, data_hash)
-        self.identity_hash = _origins.get(self._identity_now, self._identity_now)
-        self.data_hash = _origins.get(self._data_now, data_hash)
+
+        data = digest(self.constants, self._captured, self._data)
+        # These very objects and their data, overlooking what this function's own calls changed.
+        self.identity_hash = self._origin(digest(self._holders, self._volatile, data), self._name)
+        # The same for the data alone, which can be equal in another process.
+        self.own_data_hash = self._origin(data, self._name)
+        # The data, overlooking what any tool's calls changed, since a replay does not run all of them again.
+        self.data_hash = digest(self.constants, self._origin(digest(self._captured, self._data), changed_by=None))
+
+    def _origin(self, state: str, changed_by: str | None) -> str:
+        now = digest(self._holders, state, changed_by)
+        origin = _origins.get(now, state)
+        self._states.append((now, origin))
+        return origin
 
     @property
     def is_bound(self) -> bool:
@@ -102,11 +123,10 @@ class BoundValues:
         return digest(self.constants, self._captured) if self.constants or self._captured else ""
 
     def accept_changes(self) -> None:
-        """After the function's own call. That it has added to its log does not make it another tool."""
+        """After the function's call: what has changed since is that call's doing."""
         if self._holders or self._captured:
-            after = BoundValues(self._function)
-            _origins.setdefault(after._identity_now, self.identity_hash)
-            _origins.setdefault(after._data_now, self.data_hash)
+            for (_, origin), (now, _) in zip(self._states, BoundValues(self._function)._states, strict=True):
+                _origins.setdefault(now, origin)
 
     def values(self, given: Json) -> Any:
         """The arguments as the function will get them, with its own defaults filled in."""
@@ -121,7 +141,7 @@ class BoundValues:
 
     def _walk(self, value: Any, held: bool = True) -> None:
         if _is_constant(value):
-            self._captured.append(by_value(value))
+            self._captured.append(self._contents(value))
             return
         if id(value) in self._seen or type(value).__module__ == "pydantic.fields":  # `Field(...)` is only a default
             return
@@ -134,17 +154,20 @@ class BoundValues:
         elif inspect.ismodule(value) or inspect.isclass(value):
             self._captured.append(value.__name__)
         elif inspect.isfunction(value):
-            self._captured += [value.__qualname__, *value.__code__.co_names] if held else []
+            if held:
+                self._captured += [value.__qualname__, *value.__code__.co_names]
+            else:
+                self._name = value.__qualname__
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-            for inner in [*_closure(value), *(default for default in defaults if not _is_data(default))]:
+            for inner in [*closure_of(value), *(default for default in defaults if not _is_data(default))]:
                 self._walk(inner, held=inner is not getattr(value, "__wrapped__", None))
         elif inspect.isroutine(value) and hasattr(value, "__self__"):
+            self._name = self._name if held else value.__name__
             self._walk(value.__self__)
         else:
             self._holders.append(_token(value))
-            slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
             is_container = isinstance(value, Mapping | list | tuple | set | deque)
-            self._data.append(self._contents(value if is_container else slots | getattr(value, "__dict__", {})))
+            self._data += [type(value).__name__, self._contents(value if is_container else _attributes(value))]
 
     def _walk_partial(self, pairs: list[tuple[Any, Any]]) -> None:
         for name, value in pairs:
@@ -156,13 +179,16 @@ class BoundValues:
                 self._walk(value)
 
     def _contents(self, value: Any, depth: int = 0) -> Any:
-        """The plain data in a value. Any other object in it, and any secret, counts towards `identity_hash` alone."""
+        """The plain data in a value. What is volatile in it is noted apart."""
+        if _is_clock_reading(value):
+            self._volatile.append(str(value))
+            return None
         if isinstance(value, _ATOMS):
             return by_value(value)
         items = value if isinstance(value, list | tuple | set | frozenset | deque) else fields_of(value)
         if items is None:
-            self._inner.append(_token(value))
-            return None
+            self._volatile.append(_token(value))
+            return self._contents(_labels(value), min(depth, MAX_DEPTH)) or None
         if depth > MAX_DEPTH or len(items) > self._room:
             return len(items)
         self._room -= len(items)
@@ -170,11 +196,26 @@ class BoundValues:
             contents = [self._contents(item, depth + 1) for item in list(items)]
             return sorted(contents, key=digest) if isinstance(items, set | frozenset) else contents
         named = {str(name): self._contents(item, depth + 1) for name, item in list(items.items())}
-        self._inner += [digest(named.pop(name)) for name in list(named) if SECRET_PARAMETER.search(name)]
+        self._volatile += [digest(named.pop(name)) for name in list(named) if SECRET_PARAMETER.search(name)]
         return {name: item for name, item in named.items() if item is not None}
 
 
-def _closure(function: Any) -> Iterator[Any]:
+def _attributes(value: object) -> Json:
+    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+    return slots | dict(getattr(value, "__dict__", {}))
+
+
+def _labels(value: object) -> Json:
+    """What tells an object inside another from the rest of its kind: its public text and ids, but not its counters."""
+    attributes = {} if callable(value) or inspect.ismodule(value) else _attributes(value)
+    return {
+        name: item
+        for name, item in attributes.items()
+        if not name.startswith("_") and isinstance(item, _ATOMS if _ID.search(name) else (str, uuid.UUID, PurePath))
+    }
+
+
+def closure_of(function: Any) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             yield cell.cell_contents

@@ -45,7 +45,7 @@ class OnceCall:
         self._written_key = _written_key(tool, call)
         likeness = {
             "call": digest(tool.name, binding.constants, origin.run, origin.place, origin.proposed),
-            "data": digest(values, binding.data_hash),
+            "data": digest(values, binding.own_data_hash),
             "values": values,
         }
         if not callable(tool.once):  # a key function has already said what counts as the same

@@ -17,10 +17,13 @@ class Recorded:
     tool: Tool
     journal: Journal
     trust_file: bool
+    fits: bool  # the tool is bound to what it was then, and not to another customer, say
 
     @property
     def offers(self) -> Literal["nothing", "result", "approval"]:
         entry = self.entry
+        if not self.fits:
+            return "nothing"
         if entry.decision in ("rejected", "responded"):
             return "result"
         if self.tool.once:
@@ -32,6 +35,8 @@ class Recorded:
         """For the person who is asked about a call that the file says was approved."""
         if self.entry.decision != "approved" or self.tool.once:
             return ""
+        if not self.fits:
+            return "The replay file's approval was for a tool whose object, closure or bound values held other data."
         if self.entry.source != self.tool.fingerprint:
             return "The tool's source has changed since this call was recorded."
         return "The replay file's approval of this call was not given on this machine."
@@ -39,7 +44,7 @@ class Recorded:
     def has_review(self, arguments: Json) -> bool:
         """Whether its review holds for a call with these arguments."""
         entry = self.entry
-        if entry.review == "none" or canonical(entry.arguments) != canonical(arguments):
+        if not self.fits or entry.review == "none" or canonical(entry.arguments) != canonical(arguments):
             return False
         return entry.review != "approved" or self._trusted(entry.release_hash)
 

@@ -78,6 +78,11 @@ class CallState:
     def edited(self) -> bool:
         return self.arguments is not self.suggested and canonical(self.arguments) != canonical(self.suggested)
 
+    @property
+    def bound_values(self) -> BoundValues:
+        """As they were when its turn came, or as they are now if it has not."""
+        return self.binding or BoundValues(self.tool.function)
+
     def as_call(self, **more: Any) -> ToolCall:
         """A copy for the user's code, which cannot change what runs by changing it."""
         return ToolCall(self._record.id, self._record.name, deepcopy(self.arguments), **more)

@@ -3,7 +3,6 @@
 import re
 
 from .._util.text import digest
-from ..approval.bound_values import BoundValues
 from ..approval.gate import judge_repeat
 from ..approval.once import OnceCall, Provenance
 from ..calls import Approve, Decider, Operation
@@ -54,5 +53,4 @@ class Repeats:
         words = re.findall(r"\w+", (typed or run.prompt).casefold())
         prompt = digest(origin.notebook, words, origin.row) if origin.notebook else ""
         provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
-        binding = call.binding or BoundValues(call.tool.function)
-        return OnceCall(self._context.journal, call.tool, binding, call.as_call(), provenance)
+        return OnceCall(self._context.journal, call.tool, call.bound_values, call.as_call(), provenance)

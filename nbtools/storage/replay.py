@@ -47,12 +47,13 @@ class RecordedCall:
     decision: Literal["allowed", "approved", "rejected", "responded"]  # only "approved" is someone's leave to run
     review: Literal["none", "approved", "replaced", "withheld"]
     result: Result
-    binding: str = ""  # a hash of the data that its function was bound to, if any
+    binding: str = ""  # a hash of the constants that its function was bound to; for a `once` tool, of all its data
+    instance: str = ""  # a hash of the data in the objects that an ordinary tool held when someone decided
 
     @property
     def approval_hash(self) -> str:
         """What the journal keeps of an approval."""
-        bound = [self.binding] if self.binding else []
+        bound = filter(None, [self.binding, self.instance])
         return digest(self.request, self.index, self.tool, self.source, self.proposed, self.arguments, *bound)
 
     @property
@@ -112,7 +113,7 @@ class Replay:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.replies: dict[str, RecordedReply] = {}
-        self.calls: dict[tuple[str, int], RecordedCall] = {}
+        self.calls: dict[tuple[str, int], list[RecordedCall]] = {}  # in the file's order
         self._seen = self._stamp()
         self._headed = False
         self._writing = threading.Lock()
@@ -149,13 +150,11 @@ class Replay:
 
     def _keep(self, entry: RecordedReply | RecordedCall) -> None:
         if isinstance(entry, RecordedCall):
-            self.calls[entry.request, entry.index] = entry
+            self.calls.setdefault((entry.request, entry.index), []).append(entry)
         else:
             self.replies[entry.request] = entry
 
     def record(self, entry: RecordedReply | RecordedCall, secrets: list[str]) -> None:
-        if isinstance(entry, RecordedCall) and self.calls.get((entry.request, entry.index)) == entry:
-            return
         with self._writing:
             self._append(codec.dump(entry, secrets) + "\n")
             self._keep(entry)
