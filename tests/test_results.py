@@ -1,17 +1,21 @@
 """What a model gets for what a tool returns, and for what a prompt attaches."""
 
 import base64
+import csv
 import io
 import json
 import re
 import sqlite3
-from collections import namedtuple
-from dataclasses import dataclass
+from collections import UserString, namedtuple
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from enum import Enum
 from http import HTTPMethod
 from pathlib import Path
+from types import SimpleNamespace
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +80,12 @@ class Login(BaseModel):
         (RootModel[list[str]](["RU", "FR"]), '["RU","FR"]'),
         (RootModel[int](7), "7"),
         (HTTPMethod.GET, "GET"),
+        (UserString("abc"), "abc"),
+        ([1, KeyError("Oslo")], "[1,\"KeyError: 'Oslo'\"]"),
+        (np.array([(1, 2.5)], [("id", "i4"), ("v", "f8")]), '[{"id":1,"v":2.5}]'),
+        (pd.DataFrame({"v": [2.5]}).to_records(), '[{"index":0,"v":2.5}]'),
+        (SimpleNamespace(a=pd.Index([1 / 3])), '{"a":[0.3333333333333333]}'),
+        (attrs.make_class("Fit", {"a": attrs.field(), "key": attrs.field(repr=False)})([1], "k"), '{"a":[1]}'),
         ("Я".encode(), "Я"),
         (b"\xff\x00", "2 bytes, in base64: /wA="),
         ({(1, "a"): 1, date(2024, 2, 29): 2}, '{"[1,\\"a\\"]":1,"2024-02-29":2}'),
@@ -91,6 +101,7 @@ def test_a_cursor_is_read_within_the_call():
     connection = sqlite3.connect(":memory:")
     connection.row_factory = sqlite3.Row
     assert text(connection.execute("select 1 as n")) == '[{"n":1}]'
+    assert text(connection.execute("select 1 as id, 2 as id")) == '[[["id",1],["id",2]]]'
     connection.close()
 
 
@@ -135,6 +146,101 @@ GROUPS = pd.MultiIndex.from_tuples([("a", 1), ("a", 2)], names=["k", "n"])
 )
 def test_labels_and_cells_of_any_kind_are_kept(table, sent):
     assert text(table).endswith(sent)
+
+
+@dataclass
+class Fit:
+    weights: object
+    password: str = field(default="hunter2", repr=False)
+
+
+def in_a_cell(value):
+    return pd.DataFrame({"a": np.fromiter([value], object), "n": 7})
+
+
+def cell_text(value):
+    *_, (cell, neighbour) = csv.reader(io.StringIO(text(in_a_cell(value))))
+    assert neighbour == "7"
+    return cell
+
+
+NUMBERS = list(range(1500))
+
+
+@pytest.mark.parametrize(
+    ("value", "whole"),
+    [
+        (np.array(NUMBERS), NUMBERS),
+        (np.array([NUMBERS[:750]] * 2), [NUMBERS[:750]] * 2),
+        (pd.Index(NUMBERS), NUMBERS),
+        (pd.Categorical(NUMBERS), NUMBERS),
+        ({"s": pd.Series([1 / 3])}, {"s": "Series: 1 row\ndtypes: 0: float64\n0\n0.3333333333333333"}),
+        (Fit(pd.Index(NUMBERS)), {"weights": NUMBERS}),
+        ({"b", "c", "a"}, ["a", "b", "c"]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_cell_holds_its_value_and_not_a_preview(value, whole):
+    assert json.loads(cell_text(value)) == whole
+
+
+def test_what_a_cell_cannot_hold_is_announced():
+    frame = pd.DataFrame({"x": np.arange(100) / 3, "note": "long " * 20})
+    assert cell_text(frame) == text(frame)
+    assert cell_text(np.ones(10**6)).startswith("array of shape (1000000,), dtype float64 (... marks values left out)")
+    assert cell_text("word " * 10_000).endswith("of 50,000.]")
+    assert cell_text([0] * 10**6).endswith("its longest part has 1,000,000 items.]")
+    assert cell_text(Image.new("L", (1, 1))) == "[image left out]"
+
+
+def test_a_cell_whose_own_text_is_whole_keeps_it():
+    for value in ([1, "a", None], {"a": (date(2024, 2, 29),)}, np.True_, Enum("Side", "LEFT").LEFT, Path("a")):
+        assert cell_text(value) == str(value)
+    with np.printoptions(threshold=2, precision=1):
+        assert cell_text(np.arange(9) / 4) == "[0.   0.25 0.5  0.75 1.   1.25 1.5  1.75 2.  ]"
+
+
+def test_a_table_or_an_array_never_gives_an_address():
+    for value in (in_a_cell([object()]), pd.Series([1], [object()]), np.full(10**5, object())):
+        assert "0x" not in text(value)
+
+
+def test_sending_a_table_changes_nothing_in_it():
+    frame = in_a_cell(iter([1, 2]))
+    assert "which was not read" in text(frame) and list(frame.a[0]) == [1, 2]
+    ring = []
+    ring.append(in_a_cell(ring))
+    assert "[contains itself]" in text(ring)
+
+
+def test_an_array_that_fits_is_sent_whole():
+    assert json.loads(text(np.array(NUMBERS))) == NUMBERS
+
+
+def test_several_tables_share_the_room():
+    frame = pd.DataFrame({"x": np.arange(200) / 3})
+    sent = json.loads(text({"a": frame, "b": frame, "c": frame, "total": 5}, max_result_chars=3000))
+    assert sent["total"] == 5 and sent["a"] == sent["c"] and "rows left out" in sent["c"]
+
+
+@pytest.mark.parametrize(
+    ("inner", "is_preview"),
+    [
+        (np.ones(2000), True),
+        (pd.Series(range(100)), True),
+        (pd.DataFrame({"note": ["long " * 20]}), True),
+        (np.array([1 / 3]), False),
+        ("Wait... done", False),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_preview_inside_an_objects_own_text_is_called_one(inner, is_preview):
+    class Holder:
+        def __repr__(self):
+            return f"Holder({inner})"
+
+    sent = text(Holder())
+    assert sent.startswith("[This looks like a preview") == is_preview and "0.33333333]" not in sent
 
 
 def test_a_million_rows_are_never_formatted_and_what_is_left_out_is_announced():
@@ -320,7 +426,7 @@ class Grid:
         (display.JSON({"a": 1}), '{"a":1}'),
         (display.HTML("<style>p{}</style><p>A &amp; B<table><tr><td>1<td>2</table>"), "A & B\n1\t2"),
         ([object()], '["[An object of type object, which has no form as text]"]'),
-        (Grid(), "[Only a preview of an object of type Grid. Values are left out.]\nGrid([1, ..., 100])"),
+        (Grid(), "[This looks like a preview, which leaves values out.]\nGrid([1, ..., 100])"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -358,6 +464,8 @@ def test_a_tool_that_returns_nothing_gives_what_a_person_would_see(shell):
 def test_long_output_cannot_crowd_out_the_last_value_or_the_error(shell):
     result = shown(shell, lambda: print("word " * 1000) or WithOutput(error=f"KeyError: {KEY}"), 200)
     assert result.is_error and result.text.endswith("of 5,000.]\nKeyError: [hidden]") and len(result.text) < 300
+    result = shown(shell, lambda: print("word " * 1000) or WithOutput([10] * 1000), 200)
+    assert result.text.endswith("of 3,001.]") and result.text.count("[Cut") == 2
     assert shown(shell, lambda: print("a") or WithOutput([0])) == Result("a\n[0]")
 
 

@@ -72,6 +72,8 @@ def test_map_reads_only_the_columns_that_it_names(form):
         (lambda: pl.Series("n", [1, None]), "Series: 2 rows\ndtypes: n: Int64\nn\n1\n<NA>"),
         (lambda: pa.array([1.5]), "Series: 1 row\ndtypes: 0: float64\n0\n1.5"),
         (lambda: pl.DataFrame({"*": [[1, 2]], "s": [{"a": 1}]}), "*,s\n\"[1, 2]\",{'a': 1}"),
+        (lambda: pl.DataFrame({"a": [list(range(1500))]}), ",".join(map(str, range(1500))) + ']"'),
+        (lambda: pd.Series([[2**62 + 1, None]], dtype=pd.ArrowDtype(pa.list_(pa.int64()))), '7905, None]"'),
         (lambda: pl.DataFrame({"t": [1]}).cast(pl.Datetime("ns")), "1970-01-01 00:00:00.000000001"),
         (lambda: pa.table({"t": [datetime(2024, 1, 1, tzinfo=UTC)]}), "2024-01-01 00:00:00+00:00"),
         (lambda: pl.DataFrame({"a": []}, {"a": pl.Int64}), "0 rows × 1 column\ndtypes: a: int64\na"),

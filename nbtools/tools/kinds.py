@@ -2,7 +2,8 @@
 
 import dataclasses
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -21,3 +22,18 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if is_a(value, "pydantic.main", "BaseModel") or is_a(value, "sqlite3", "Row"):
         return dict(value)
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
+
+
+def named_parts(value: Any) -> Collection[tuple[Any, Any]] | None:
+    """Like `fields_of`, for more kinds of record, and in pairs, since a row of a join may have one name twice."""
+    if is_a(value, "sqlite3", "Row"):
+        return list(zip(value.keys(), value, strict=True))
+    if is_a(value, "sqlalchemy.engine", "Row"):
+        return list(zip(value._fields, value, strict=True))
+    if is_a(value, "numpy", "void"):
+        return list(zip(value.dtype.names, value, strict=True))
+    if isinstance(value, SimpleNamespace):
+        return vars(value).items()
+    if attributes := getattr(type(value), "__attrs_attrs__", None):
+        return [(attribute.name, getattr(value, attribute.name)) for attribute in attributes if attribute.repr is True]
+    return None if (fields := fields_of(value)) is None else fields.items()

@@ -2,10 +2,15 @@
 
 import base64
 import re
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ..._util.text import Json
 from .charts import PLOTLY, drawn
+
+MAX_VALUES = 1000  # NumPy's own text for a larger array leaves values out.
+PREVIEW = "[This looks like a preview, which leaves values out.]"
 
 _METHODS = {
     "text/markdown": "_repr_markdown_",
@@ -17,6 +22,14 @@ _METHODS = {
 }
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
 _NO_VALUE = re.compile(r"<(?:[\w.<>]+ object|[^\n]* at 0x[0-9a-fA-F]{6,})>")
+# Libraries put an ellipsis between values, or at the end of a cell in aligned columns. SciPy puts a row of colons.
+_GAP = re.compile(r"(?:\s|(?:  |\t).{0,60})(?:\.{2,3}|…)(?:[\s,\])]|$)|\n  :\t:\n")
+
+
+def full_precision() -> AbstractContextManager[object]:
+    """Within this NumPy rounds nothing, and leaves values out only where it does by default."""
+    numpy = sys.modules.get("numpy")
+    return numpy.printoptions(floatmode="unique", threshold=MAX_VALUES) if numpy else nullcontext()
 
 
 def form_of_object(value: Any) -> Any:
@@ -27,13 +40,12 @@ def form_of_object(value: Any) -> Any:
     for kind, method in _METHODS.items():
         if form := bundle.get(kind) or _call(value, method):
             return form_of_bundle({kind: form})
-    text = str(value)
+    with full_precision():
+        text = f"{type(value).__name__}: {value}" if isinstance(value, BaseException) else str(value)
     if _NO_VALUE.fullmatch(text):
-        page = bundle.get("text/html") or _call(value, "_repr_html_") or ""
-        return _words_of(page) or f"[An object of type {type(value).__name__}, which has no form as text]"
-    if hasattr(value, "shape") and re.search(r"\.\.\.|…", text):
-        text = f"[Only a preview of an object of type {type(value).__name__}. Values are left out.]\n{text}"
-    return _ADDRESS.sub("", text)
+        text = _words_of(bundle.get("text/html") or _call(value, "_repr_html_") or "")
+        text = text or f"[An object of type {type(value).__name__}, which has no form as text]"
+    return _labelled(text)
 
 
 def form_of_bundle(bundle: Json) -> Any:
@@ -47,9 +59,19 @@ def form_of_bundle(bundle: Json) -> Any:
             is_binary = kind.startswith("image/") or kind == "application/pdf"
             return base64.b64decode(form) if is_binary and isinstance(form, str) else form
     text = bundle.get("text/plain", "")
-    if text and not _NO_VALUE.fullmatch(text):
-        return _ADDRESS.sub("", text)
-    return _words_of(bundle.get("text/html", "")) or (text and "[A display that has no form as text]")
+    if not text or _NO_VALUE.fullmatch(text):
+        text = _words_of(bundle.get("text/html", "")) or (text and "[A display that has no form as text]")
+    return _labelled(text)
+
+
+def _labelled(text: str) -> str:
+    """Text that another library wrote, without addresses in memory, and with a warning if it reads like a preview."""
+    text = without_addresses(text)
+    return f"{PREVIEW}\n{text}" if _GAP.search(text) else text
+
+
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
 
 
 def _call(value: Any, method: str, **named: None) -> Any:

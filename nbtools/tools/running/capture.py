@@ -36,6 +36,7 @@ class Capture:
     ) -> None:
         self.call = call
         self.private = private
+        self.secrets = secrets
         self.log = OutputLog(partial(_as_part_of, None, listener) if listener and not private else None, secrets)
         self.figures = Figures(self.log)
         self.over = False

@@ -71,9 +71,10 @@ def in_order(outputs: Sequence[Output], limit: int, secrets: Sequence[str] = (),
     if len(values) <= 1:
         return Result("".join(renderer.text(value, limit) for value in values), tuple(renderer.media))
     # Text is cut only once it is joined. A table gets a share, within which it gives up whole rows.
-    texts = [redact(value, secrets) if isinstance(value, str) else renderer.text(value, limit // 2) for value in values]
-    start, end = "\n".join(texts[:-1]), texts[-1]
-    end = cut(end, max(limit // 2, limit - len(start) - 1))
+    start = "\n".join(
+        redact(value, secrets) if isinstance(value, str) else renderer.text(value, limit // 2) for value in values[:-1]
+    )
+    end = renderer.text(values[-1], max(limit // 2, limit - len(start) - 1))
     return Result(f"{cut(start, max(limit // 2, limit - len(end) - 1))}\n{end}", tuple(renderer.media))
 
 
