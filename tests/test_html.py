@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtools import Chat, approve_all, tool
+from nbtools.calls import CallRecord, Displayed
 from nbtools.notebook.transcript import html, markdown
+from nbtools.notebook.transcript.blocks import Call
 from nbtools.notebook.transcript.markdown import Markdown
-from nbtools.notebook.transcript.pieces import Piece
+from nbtools.notebook.transcript.pieces import Piece, piece_of
 from nbtools.notebook.transcript.sheet import Sheet
 from nbtools.notebook.transcript.steps import Transcript
 from nbtools.testing import ScriptedModel, call
@@ -102,6 +104,37 @@ def test_maths_is_typeset_with_all_its_signs(source, typeset):
 )
 def test_money_and_what_cannot_be_typeset_stay_as_written(source):
     assert source in unescape(render(source)) and not formulas(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Revenue ($) and cost ($)",
+        "In US$, not CA$. Or HK$.",
+        "Sales (in $M) and price ($)",
+        "$/kg or kg/$",
+        "From $$ to $$$",
+        "2*3*4 and (a+b)*c*(d)",
+        "x**2 + y**2",
+    ],
+)
+def test_currency_signs_and_arithmetic_lose_no_character(source):
+    assert f"<p>{source}</p>" in render(source)
+
+
+def test_emphasis_may_end_within_a_word():
+    assert "<strong>10</strong>x, <em>a</em>b and 中<strong>文</strong>字" in render("**10**x, *a*b and 中**文**字")
+
+
+@pytest.mark.parametrize("bundle", [{"text/latex": r"\begin{align}a\end{align}"}, {"text/html": ["<b>", "a</b>"]}])
+def test_a_display_that_we_cannot_draw_as_jupyter_would_is_left_to_the_front_end(bundle):
+    assert piece_of(Displayed(bundle, {})).bundle == bundle
+
+
+def test_a_step_that_cannot_be_drawn_says_so():
+    step = Call(CallRecord(1, 1, "id", "plot", {}), [])
+    step.take(Displayed({"image/png": ""}, {"image/png": "not a mapping"}))
+    assert "This step cannot be shown" in step.pieces()[0].html
 
 
 def test_code_is_coloured_and_keeps_its_dollars_and_lines():

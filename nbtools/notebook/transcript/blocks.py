@@ -40,7 +40,10 @@ class Block:
     def pieces(self) -> list[Piece]:
         version = self.version
         if self._drawn[0] != version:
-            self._drawn = (version, self.draw())
+            try:
+                self._drawn = (version, self.draw())
+            except Exception as error:  # One odd output must not take the card and the answer with it.
+                self._drawn = (version, Line(f"This step cannot be shown: {error!r}").draw())
         return self._drawn[1]
 
     def draw(self) -> list[Piece]:

@@ -6,17 +6,18 @@ from html import escape
 
 from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
-from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 
 from ..._util.text import MAX_NESTING
 from . import html
 from .maths import typeset
 
-_BLOCK_MATHS = r"\$\$(?P<dollars>(?:[^$`\\]|\\[\s\S]){1,4000}?)\$\$|\\\[(?P<brackets>[^`]{1,4000}?)\\\]"
-# Pandoc's rule for single dollars, which leaves "$3 to $4" as money.
-_INLINE_MATHS = r"\$(?!\s)(?P<dollar>(?:[^$\n`\\]|\\.){1,300})(?<!\s)\$(?!\w)|\\\((?P<parentheses>[^`]{1,500}?)\\\)"
-_MATHS = re.compile(f"{_BLOCK_MATHS}|{_INLINE_MATHS}")
+_BLOCK_MATHS = r"\$\$(?P<dollars>(?:[^$`\\]|\\[\s\S]){1,4000}?)\$\$(?!\$)|\\\[(?P<brackets>[^`]{1,4000}?)\\\]"
+# Pandoc's rule, which leaves "$3 to $4" as money. Punctuation at either end does so for "price ($) and tax ($)".
+_DOLLAR_MATHS = r"\$(?![\s),;:/]|\.\s)(?P<dollar>(?:[^$\n`\\]|\\.){1,300})(?<![\s(/])\$(?!\w)"
+_MATHS = re.compile(rf"{_BLOCK_MATHS}|{_DOLLAR_MATHS}|\\\((?P<parentheses>[^`]{{1,500}}?)\\\)")
+_OPERATOR = re.compile(r"(?<=[\w)\]%])\*\*?[\w(]", re.ASCII)
 _CODE_OR_MATHS = re.compile(rf"(?P<fence>```|~~~)[\s\S]*?(?:(?P=fence)|\Z)|`[^`\n]*`|{_BLOCK_MATHS}")
 _ADDRESS = re.compile(r"https?://(?:[^\s<>()\"]|\([^\s<>()]*\))*(?:[\w/=]|\([^\s<>()]*\))")
 # Plain words, with code and bold that can be read in only one way.
@@ -35,6 +36,16 @@ def _maths(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _operator(state: StateInline, silent: bool) -> bool:
+    """Stars between two terms start no emphasis, or `2*3*4` would read as 234."""
+    first = len(state.delimiters)
+    if not (_OPERATOR.match(state.src, state.pos) and emphasis.tokenize(state, silent)):
+        return False
+    for delimiter in state.delimiters[first:]:
+        delimiter.open = False
+    return True
+
+
 def _on_one_line(match: re.Match[str]) -> str:
     """Markdown would read a formula's line of `=` as a heading's underline, and its `-` as a bullet."""
     is_maths = match.lastgroup in ("dollars", "brackets") and "\n\n" not in match[str(match.lastgroup)].strip()
@@ -46,6 +57,7 @@ _OPTIONS = {"html": False, "breaks": True, "maxNesting": MAX_NESTING}
 _layout = MarkdownIt("commonmark", _OPTIONS).enable("table").disable(["inline", "reference"])
 _inline = MarkdownIt("commonmark", _OPTIONS).enable("strikethrough").disable("image")
 _inline.inline.ruler.before("escape", "maths", _maths)
+_inline.inline.ruler.before("emphasis", "operator", _operator)
 
 
 def _paragraph(source: str) -> str:

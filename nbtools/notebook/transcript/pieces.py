@@ -42,11 +42,15 @@ def _as_html(data: Json, metadata: Json) -> str | None:
     """The form that Jupyter would choose, if plain HTML can hold it."""
     if any(kind.startswith("application/") and kind != "application/pdf" for kind in data):
         return None
+    if not all(isinstance(form, str) for form in data.values()):
+        return None
     if page := data.get("text/html"):
         # A script would run again each time that a shared output is redrawn.
         return None if "<script" in page.lower() else html.tag("div", "nbt-rich", page)
-    if source := data.get("text/markdown") or data.get("text/latex"):
+    if source := data.get("text/markdown"):
         return Markdown().render(source)
+    if "text/latex" in data:
+        return None
     for kind in _PICTURES:
         if kind in data:
             return html.image(f"data:{kind};base64,{data[kind]}", metadata.get(kind, {}).get("width"))
