@@ -207,3 +207,26 @@ def test_decisions_that_come_one_at_a_time_each_take_effect(parallel):
         assert [one.id for one in raised.value.calls] == left
     Chat.loads(chat.dumps(), model, tools=tools).resume(decisions={second: Approve()})
     assert paid == [0, 1]
+
+
+def test_a_second_resume_does_not_send_a_later_mail_again_in_other_words():
+    wordings = iter(["Refunded.", "Here is your receipt.", "We refunded you."])
+    mail = tool(lambda body: paid.append(body), name="mail", once=True, approve="auto")
+    write = lambda _: call("mail", body=next(wordings))  # noqa: E731
+    model, tools = (
+        ScriptedModel(call("refund", amount=5), write, call("refund", amount=6), write, "Done"),
+        [refund, mail],
+    )
+
+    def resume(chat):
+        decisions = {chat.calls.call_id.iloc[-1]: Approve()}
+        Chat.loads(chat.dumps(), model, tools=tools).resume(decisions=decisions)
+
+    with pytest.raises(ApprovalRequired):
+        (chat := Chat(model, tools=tools)).ask("Refund")
+    with pytest.raises(ApprovalRequired):
+        (first := Chat.loads(chat.dumps(), model, tools=tools)).resume(decisions={"call_0_0": Approve()})
+    resume(first)  # going on from a newer text repeats nothing
+    with pytest.raises(ApprovalRequired, match="another copy of this conversation"):
+        resume(chat)
+    assert paid == [5, "Refunded.", 6, "Here is your receipt."]

@@ -1,17 +1,22 @@
 """What counts as the same `once` call: the same, clearly different, or nobody can tell."""
 
+import shutil
+import sqlite3
 import uuid
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+import fixtures
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtools import ApprovalRequired, Approve, Chat, Respond, approve_all, current_call, tool
+from nbtools._util.text import digest
 from nbtools.approval.bound_values import BoundValues, by_value
 from nbtools.testing import ScriptedModel, call
 
@@ -123,6 +128,34 @@ def pay(amount: Decimal = Decimal(0), to: Address | None = None, at: datetime | 
 def test_the_values_that_the_function_gets_decide(forms):
     assert [attempt(pay, **form)[0] for form in forms] == ["ok", *["reused"] * (len(forms) - 1)]
     assert attempt(pay, **forms[0] | {"amount": "10.51"})[0] == "ok"
+
+
+def recorded_by_version_1(**arguments):
+    """A journal as 0.1.0 left it after this call."""
+    shutil.copyfile(fixtures.HERE / "v1" / "journal.sqlite", "old.sqlite")
+    with closing(sqlite3.connect("old.sqlite", isolation_level=None)) as db:
+        db.execute("UPDATE operations SET tool = 'act', key = ?", [digest("act", arguments)])
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "status"),
+    [
+        ({"amount": 1.5}, {"amount": "1.5"}, "reused"),
+        ({"amount": "100.00"}, {"amount": 100}, "reused"),
+        ({"amount": "1.5"}, {"amount": "1.51"}, "ok"),
+        ({"amount": 2, "to": {"city": "Oslo"}}, {"amount": "2.0", "to": {"country": "NO", "city": "Oslo"}}, "reused"),
+        ({"to": {"city": "Oslo", "country": "NO"}}, {"to": {"city": "Oslo"}}, "reused"),
+        ({"to": {"city": "Oslo"}}, {"to": {"city": "Oslo", "country": "SE"}}, "ok"),
+        ({"at": "2027-01-01T12:00:00Z"}, {"at": "2027-01-01T13:00+01:00"}, "reused"),
+        ({"at": "2027-01-01T12:00Z"}, {"at": "2027-01-01T12:00:30Z"}, "ok"),
+        ({"tags": ["c", "a", "b"]}, {"tags": ["a", "b", "c"]}, "reused"),
+    ],
+    ids=str,
+)
+def test_an_operation_of_version_1_counts_in_another_spelling(monkeypatch, then, now, status):
+    recorded_by_version_1(**then)
+    monkeypatch.setenv("NBTOOLS_JOURNAL", "old.sqlite")
+    assert attempt(pay, **now)[0] == status
 
 
 def test_a_default_that_is_new_each_time_does_not_hide_a_repeat():

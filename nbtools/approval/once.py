@@ -1,18 +1,17 @@
 """Is a call to a `once` tool a repeat? It is the same, it is clearly different, or nobody can tell."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from difflib import SequenceMatcher
-from pathlib import PurePath
 from typing import Any
 
 from .._util.text import Json, canonical, digest
 from ..calls import Operation, ToolCall
-from ..errors import SettingError
-from ..storage.journal import Intent, Journal, Match
+from ..storage.journal import Intent, Journal, Lead, Match
 from ..tools.tool import Tool
 from .bound_values import BoundValues
+from .written_keys import respelled_keys, written_key
 
 # Each kind of likeness to an earlier call that proves nothing, with the strongest first.
 _OTHER_TOOL = "it had the same arguments, but its tool was another object, closure or instance, or has changed."
@@ -23,6 +22,7 @@ DOUBTS = {
     "written": "it was written in the same way, but its defaults came out differently.",
     "edited": "the model proposed this very call then, and it ran with an edit.",
     "prompt": "it came from the same prompt in this notebook, and was worded differently.",
+    "run": "it came from another copy of this conversation, such as an earlier resume, and was worded differently.",
 }
 
 
@@ -32,57 +32,73 @@ class Provenance:
 
     proposed: Json  # its arguments before any edit
     run: str  # names its run, in any process
-    place: tuple[int, int]  # its iteration, and its index in that reply
+    replies: Sequence[str]  # names each reply of that run so far; the last one made this call
+    index: int  # among the calls of that reply
     prompt: str  # a hash of the prompt and the notebook; empty outside a notebook
 
 
 class OnceCall:
-    """One call, and what the journal knows that is like it."""
+    """One call, and what the journal knows that is most like it."""
 
     def __init__(self, journal: Journal, tool: Tool, binding: BoundValues, call: ToolCall, origin: Provenance) -> None:
         self._journal, self._tool, self._binding, self._call = journal, tool, binding, call
         values = self._values(call)
-        self._written_key = _written_key(tool, call)
-        likeness = {
-            "call": digest(tool.name, binding.constants, origin.run, origin.place, origin.proposed),
-            "data": digest(values, binding.own_data_hash),
-            "values": values,
-        }
-        if not callable(tool.once):  # a key function has already said what counts as the same
-            likeness["written"] = digest(binding.constants, self._written_key)
-            if origin.prompt:
-                likeness["prompt"] = digest(tool.name, binding.constants, origin.prompt)
-        self._kinds = {digest(*pair): pair[0] for pair in [*likeness.items(), ("edited", values)]}
-        if canonical(origin.proposed) != canonical(call.arguments):
-            likeness["edited"] = self._values(replace(call, arguments=origin.proposed))
-        key, marks = digest(values, binding.identity_hash), [digest(*pair) for pair in likeness.items()]
-        self._intent = Intent(key, tool.name, tool.fingerprint, call.arguments, marks, origin.run)
-        self._sought = ([key, self._written_key], list(self._kinds))
-        self._matches = journal.matches(*self._sought)
-        self._likeness, self.earlier = self._closest()
+        key = digest(values, binding.identity_hash)
+        marks = self._marks(values, origin)
+        self._leads = self._leads_to(key, marks, origin)
+        if canonical(origin.proposed) == canonical(call.arguments):
+            del marks["edited"]
+        else:  # the proposal leads here too
+            marks["edited"] = digest("edited", self._values(replace(call, arguments=origin.proposed)))
+        self._intent = Intent(key, tool.name, tool.fingerprint, call.arguments, [*marks.values()], origin.replies[-1])
+        self._matches = journal.find(self._leads)
+        self._likeness = self._matches[0].kind if self._matches else ""
+        self.earlier = self._closest()
 
     def _values(self, call: ToolCall) -> str:
         tool, binding = self._tool, self._binding
-        own = _written_key(tool, call) if callable(tool.once) else binding.values(tool.schema.check(call.arguments))
+        own = written_key(tool, call) if callable(tool.once) else binding.values(tool.schema.check(call.arguments))
         return digest(tool.name, binding.constants, own)
 
-    def _kind(self, match: Match) -> str:
-        if match.mark is None:
-            return "unbound" if match.key == self._written_key and self._binding.is_bound else "same"
-        return self._kinds[match.mark]
+    def _marks(self, values: str, origin: Provenance) -> dict[str, str]:
+        """For each kind of likeness, a hash that another call with that likeness shares."""
+        name, constants = self._tool.name, self._binding.constants
+        shared = {
+            "call": digest(name, constants, origin.run, (len(origin.replies), origin.index), origin.proposed),
+            "data": digest(values, self._binding.own_data_hash),
+            "values": values,
+            "edited": values,
+        }
+        if not callable(self._tool.once):  # a key function has already said what counts as the same
+            shared["written"] = digest(constants, written_key(self._tool, self._call))
+            shared["run"] = digest(name, constants, origin.run)
+            if origin.prompt:
+                shared["prompt"] = digest(name, constants, origin.prompt)
+        return {kind: digest(kind, value) for kind, value in shared.items()}
 
-    def _closest(self) -> tuple[str, Operation | None]:
-        for kind in ("call", "same", *DOUBTS):
-            found = [match for match in self._matches if self._kind(match) == kind]
-            if kind == "prompt":  # within one run, other words mean another call
-                found = [match for match in found if match.run != self._intent.run]
-            if found:
-                best = max(found, key=self._nearness)
-                operation = best.operation
-                edited = kind == "call" and canonical(operation.arguments) != canonical(self._call.arguments)
-                doubt = DOUBTS.get("edited" if edited else kind, "")
-                return kind, replace(operation, source_changed=best.source != self._tool.fingerprint, doubt=doubt)
-        return "", None
+    def _leads_to(self, key: str, marks: dict[str, str], origin: Provenance) -> list[Lead]:
+        """The ways to an earlier call, with the surest first."""
+        leads = [Lead("same", key, is_key=True)]
+        leads += [Lead("unbound" if self._binding.is_bound else "same", old, is_key=True) for old in self._old_keys()]
+        for kind, mark in marks.items():
+            # The model knows of its own earlier calls, so there other words mean another call.
+            leads.append(Lead(kind, mark, but_for=frozenset(origin.replies if kind in ("prompt", "run") else ())))
+        return sorted(leads, key=lambda lead: ["call", "same", *DOUBTS].index(lead.kind))
+
+    def _old_keys(self) -> list[str]:
+        """Those under which version 1 of the journal has this call."""
+        tool, call = self._tool, self._call
+        if not (known := self._journal.version_1_keys(tool.name)):
+            return []
+        return [written_key(tool, call), *(() if callable(tool.once) else respelled_keys(tool, call, known))]
+
+    def _closest(self) -> Operation | None:
+        if not self._matches:
+            return None
+        best = max(self._matches, key=self._nearness)
+        edited = best.kind == "call" and canonical(best.operation.arguments) != canonical(self._call.arguments)
+        doubt = DOUBTS.get("edited" if edited else best.kind, "")
+        return replace(best.operation, source_changed=best.source != self._tool.fingerprint, doubt=doubt)
 
     def _nearness(self, match: Match) -> tuple[bool, float, Any]:
         mine, theirs = (canonical(arguments)[:1000] for arguments in (self._call.arguments, match.operation.arguments))
@@ -100,30 +116,4 @@ class OnceCall:
         earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "data") else None
         id_ = earlier.id if earlier and not earlier.result else str(uuid.uuid4())
         attempt = earlier.attempt + 1 if earlier else 1
-        return self._journal.begin(self._intent, id_, attempt, self._sought, self._matches, secrets)
-
-
-def _written_key(tool: Tool, call: ToolCall) -> str:
-    """The call as it was written. Version 1 of the journal filed operations under this, so it must never change."""
-    if callable(tool.once):
-        if (key := tool.once(call)) is None:
-            raise SettingError(f"The once function of {tool.name} returned None. It must return the call's key.")
-        return digest(tool.name, "key", _stable(key))
-    schemas = tool.definition["parameters"].get("properties", {}).items()
-    defaults = {name: digest(_stable(s["default"])) for name, s in schemas if isinstance(s, dict) and "default" in s}
-    given = _stable(call.arguments)
-    return digest(tool.name, {name: value for name, value in given.items() if digest(value) != defaults.get(name)})
-
-
-def _stable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(name): _stable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_stable(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_stable, value), key=digest)
-    if isinstance(value, date | uuid.UUID | PurePath):
-        return str(value)
-    if not isinstance(value, str | int | float | None):
-        raise SettingError(f"A once key is made of text, numbers, dates and containers, not {type(value).__name__}.")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+        return self._journal.begin(self._intent, id_, attempt, self._leads, self._matches, secrets)

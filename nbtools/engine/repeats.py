@@ -52,5 +52,6 @@ class Repeats:
         typed = origin.source.partition("%%ask")[2].partition("\n")[2] if run.task.on_page else ""
         words = re.findall(r"\w+", (typed or run.prompt).casefold())
         prompt = digest(origin.notebook, words, origin.row) if origin.notebook else ""
-        provenance = Provenance(call.suggested, run.id, (call.record.iteration, call.index), prompt)
+        replies = [f"{run.id} {message.digest}" for message in run.settled if message.role == "assistant"]
+        provenance = Provenance(call.suggested, run.id, replies, call.index, prompt)
         return OnceCall(self._context.journal, call.tool, call.bound_values, call.as_call(), provenance)

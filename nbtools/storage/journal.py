@@ -33,6 +33,8 @@ _MIGRATIONS = [  # from each version to the next
     (
         "ALTER TABLE operations ADD COLUMN arguments TEXT",
         "CREATE TABLE marks (mark TEXT NOT NULL, key TEXT NOT NULL, run TEXT NOT NULL, PRIMARY KEY (mark, key))",
+        "CREATE INDEX operations_by_id ON operations (id)",
+        "CREATE INDEX operations_of_version_1 ON operations (tool) WHERE arguments IS NULL",
     ),
 ]
 _warned: set[Path] = set()
@@ -59,18 +61,27 @@ class Intent:
     source: str
     arguments: Json
     marks: Sequence[str]
-    run: str
+    reply: str  # names the model's reply that made the call
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A way to find operations: by their key, or by a mark that they left."""
+
+    kind: str
+    hash: str
+    is_key: bool = False
+    but_for: frozenset[str] = frozenset()  # replies whose marks do not count
 
 
 @dataclass(frozen=True)
 class Match:
-    """An operation that was found by its key, or else by this `mark`, which this `run` left on it."""
+    """An operation, and the kind of lead that found it."""
 
+    kind: str
     key: str
     source: str
     operation: Operation
-    mark: str | None
-    run: str | None
 
 
 class Journal:
@@ -154,41 +165,47 @@ class Journal:
         except StorageError:
             return False
 
-    def matches(self, keys: Sequence[str], marks: Sequence[str]) -> list[Match]:
+    def version_1_keys(self, tool: str) -> set[str]:
         with self._open() as db:
-            return self._matches(db, keys, marks)
+            return {
+                key for (key,) in db.execute("SELECT key FROM operations WHERE tool = ? AND arguments IS NULL", [tool])
+            }
 
-    def _matches(self, db: sqlite3.Connection, keys: Sequence[str], marks: Sequence[str]) -> list[Match]:
-        columns = "SELECT key, source, id, attempt, started, result, arguments"
-        by_key = f"{columns}, NULL, NULL FROM operations WHERE key = ?"
-        by_mark = f"{columns}, mark, run FROM marks JOIN operations USING (key) WHERE mark = ? ORDER BY key"
-        rows = chain(*(db.execute(by_key, [key]) for key in keys), *(db.execute(by_mark, [mark]) for mark in marks))
-        return [self._match(*row) for row in rows]
+    def find(self, leads: Sequence[Lead]) -> list[Match]:
+        """The operations of the first lead that has any."""
+        with self._open() as db:
+            return self._find(db, leads)
 
-    def _match(self, key: str, source: str, *cells: Any) -> Match:
-        id_, attempt, started, result, arguments, mark, run = cells
+    def _find(self, db: sqlite3.Connection, leads: Sequence[Lead]) -> list[Match]:
+        by_key = "SELECT key, source, id, attempt, started, result, arguments FROM operations WHERE key = ?"
+        for lead in leads:
+            if lead.is_key:
+                keys = [lead.hash]
+            else:
+                marked = db.execute("SELECT key, run FROM marks WHERE mark = ? ORDER BY key", [lead.hash])
+                keys = [key for key, reply in marked if reply not in lead.but_for]
+            if rows := [row for key in keys for row in db.execute(by_key, [key])]:
+                return [self._match(lead.kind, *row) for row in rows]
+        return []
+
+    def _match(self, kind: str, key: str, source: str, *cells: Any) -> Match:
+        id_, attempt, started, result, arguments = cells
         fields = {"id": id_, "attempt": attempt, "started": started}
         fields |= {"result": self._json(result), "arguments": self._json(arguments)}
-        return Match(key, source, codec.build(Operation, fields, str(self.path)), mark, run)
+        return Match(kind, key, source, codec.build(Operation, fields, str(self.path)))
 
     def begin(
-        self,
-        intent: Intent,
-        id_: str,
-        attempt: int,
-        sought: tuple[Sequence[str], Sequence[str]],
-        seen: list[Match],
-        secrets: list[str],
+        self, intent: Intent, id_: str, attempt: int, leads: Sequence[Lead], seen: list[Match], secrets: list[str]
     ) -> Operation | None:
-        """Put the intent on disk. None if what was `sought` no longer finds what was `seen`."""
+        """Put the intent on disk. None if the leads no longer find what was `seen`."""
         operation = Operation(id_, attempt, datetime.now(UTC))
         with self._open() as db:
-            if self._matches(db, *sought) != seen:
+            if self._find(db, leads) != seen:
                 return None
             started, arguments = operation.started.isoformat(), codec.dump(intent.arguments, secrets)
             row = (intent.key, intent.tool, id_, attempt, intent.source, started, arguments)
             db.execute("INSERT OR REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", row)
-            marks = [(mark, intent.key, intent.run) for mark in intent.marks]
+            marks = [(mark, intent.key, intent.reply) for mark in intent.marks]
             db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", marks)
         return operation
 
