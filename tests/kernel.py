@@ -189,9 +189,10 @@ class Kernel:
             case "comm_close":
                 self.widgets.pop(content["comm_id"], None)
             case "display_data" | "execute_result" if not cell.orphaned:
-                self._count_views(content["data"], 1)
-                cell.outputs.append(content["data"])
-                self._displays[content.get("transient", {}).get("display_id")] = content["data"]
+                bundle = dict(content["data"])  # A copy, so that an update does not rewrite `messages`.
+                self._count_views(bundle, 1)
+                cell.outputs.append(bundle)
+                self._displays[content.get("transient", {}).get("display_id")] = bundle
             case "update_display_data" if content["transient"]["display_id"] in self._displays:
                 bundle = self._displays[content["transient"]["display_id"]]
                 self._count_views(bundle, -1)
