@@ -2,11 +2,13 @@
 
 import base64
 import gc
+import io
 import socket
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -20,6 +22,7 @@ from wire import KEY, error
 from nbtools import Chat, ProviderError, SettingError
 from nbtools.messages import Message
 from nbtools.providers.base import Progress, Request, Setup
+from nbtools.providers.http11 import exchange
 from nbtools.providers.routes import route_to
 from nbtools.providers.selection import select
 from nbtools.providers.sse import events
@@ -27,6 +30,7 @@ from nbtools.providers.transport import Transport
 
 CA = trustme.CA()
 CERTIFICATE = CA.issue_cert(HOST, "127.0.0.1")
+HELLO = answer("Hello").partition(b"\r\n\r\n")[2]
 
 
 @pytest.fixture(autouse=True)
@@ -206,8 +210,9 @@ def test_silence_ends_at_the_timeout(way):
         b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\nnot a size\r\n",
         b"HTTP/1.1 200 OK\r\nendless: " + b"a" * 200_000,
         b"220 This is a mail server\r\n",
+        b"HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n",
     ],
-    ids=["short of its length", "half a chunk", "a bad chunk", "an endless header", "not HTTP"],
+    ids=["short of its length", "half a chunk", "a bad chunk", "an endless header", "not HTTP", "another protocol"],
 )
 def test_broken_http_is_a_broken_connection(keep, reply):
     listener = keep(Listener(lambda connection: read_request(connection) and connection.sendall(reply)))
@@ -219,15 +224,80 @@ def test_broken_http_is_a_broken_connection(keep, reply):
     "reply",
     [
         b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + answer("Hello"),
-        b"HTTP/1.0 200 OK\r\n\r\n" + answer("Hello").partition(b"\r\n\r\n")[2],
+        b"HTTP/1.0 200 OK\r\n\r\n" + HELLO,
         answer("Hello", "connection: close\r\nx-place: Москва\r\n"),
+        answer("Hello", "connection: upgrade\r\nupgrade: h2\r\n"),
+        answer("Hello", "x-long: folded\r\n over two lines\r\n"),
+        answer("Hello").replace(b"\r\n", b"\n"),
+        answer("Hello").replace(b"200 OK", b"200"),
+        b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n%x \r\n%s\r\n0\r\n\r\n"
+        % (len(HELLO), HELLO),
     ],
-    ids=["after interim replies", "ended by closing", "with a header that is not ASCII"],
+    ids=[
+        "after interim replies",
+        "ended by closing",
+        "with a header that is not ASCII",
+        "with an offer to upgrade",
+        "with a folded header",
+        "with bare line feeds",
+        "with no reason",
+        "with both a length and chunks",
+    ],
 )
 def test_less_usual_http_is_read(keep, reply):
     listener = keep(Listener(lambda connection: read_request(connection) and connection.sendall(reply)))
     model = model_at(f"http://127.0.0.1:{listener.port}")
     assert [say(model), say(model)] == ["Hello", "Hello"]
+
+
+@pytest.mark.parametrize("extra", [b"\0junk", answer("For nobody")], ids=["junk", "a second response"])
+def test_what_follows_a_response_is_never_read_as_a_reply(keep, extra):
+    def overshare(connection):
+        while read_request(connection):
+            connection.sendall(answer("Hello") + extra)
+
+    listener = keep(Listener(overshare))
+    model = model_at(f"http://127.0.0.1:{listener.port}")
+    assert [say(model), say(model)] == ["Hello", "Hello"] and len(listener.accepted) == 2
+
+
+@pytest.mark.parametrize("filler", [b"a", b"\r\nname: value", b"\r\n\r\nHTTP/1.1 102 Processing"])
+def test_headers_that_never_end_are_refused(keep, filler):
+    def babble(connection):
+        read_request(connection)
+        connection.sendall(b"HTTP/1.1 102 Processing\r\nname: ")
+        while True:
+            connection.sendall(filler * 1000)
+
+    failure, _ = failing(model_at(f"http://127.0.0.1:{keep(Listener(babble)).port}"))
+    assert "headers are longer than the limit of 200,000 bytes" in failure.message
+
+
+def test_a_servers_cookie_and_the_urls_password_go_with_each_request(way):
+    requests = []
+
+    def stick(connection):
+        while request := read_request(connection):
+            requests.append(request.lower())
+            connection.sendall(answer("Hello", "set-cookie: node=7\r\n"))
+
+    model = model_at(way(stick)[0].replace("://", "://ann:secret@") + "?place=Омск", api_key=None)
+    assert [say(model), say(model)] == ["Hello", "Hello"]
+    assert ["cookie: node=7\r\n" in request for request in requests] == [False, True]
+    password = "authorization: basic " + base64.b64encode(b"ann:secret").decode().lower()
+    for expected in ("post /v1/chat/completions?place=%d0%9e%d0%bc%d1%81%d0%ba http/1.1", password, "user-agent: "):
+        assert all(expected in request for request in requests)
+
+
+@given(st.lists(st.binary(min_size=1, max_size=40), max_size=8), st.booleans(), st.integers(1, 60))
+def test_a_body_is_the_same_however_it_is_framed_and_cut(pieces, chunked, size):
+    body = b"".join(pieces)
+    chunks = b"".join(b"%x;name=value\r\n%s\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\nlate: 1\r\n\r\n"
+    framing = b"transfer-encoding: chunked" if chunked else b"content-length: %d" % len(body)
+    wire = io.BytesIO(b"HTTP/1.1 200 OK\r\nplace:  Omsk \r\n%s\r\n\r\n%s" % (framing, chunks if chunked else body))
+    sock = SimpleNamespace(sendall=len, recv=lambda _: wire.read(size))
+    response = exchange(sock, httpx.Request("POST", f"http://{HOST}"))
+    assert (response.read(), response.headers["place"], wire.read()) == (body, "Omsk", b"")
 
 
 def test_a_refusal_that_comes_before_the_whole_request_has_left_is_read(keep):

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -49,7 +50,7 @@ class Prompts:
         frame = table if isinstance(table, pd.DataFrame) else as_pandas(table, list(dict.fromkeys(chosen.values())))
         assert frame is not None
         self.index = frame.index
-        self._cells = {name: frame[label].array for name, label in chosen.items()}
+        self._cells = {name: list(frame[label].array) for name, label in chosen.items()}
         for name, cells in self._cells.items():
             _refuse_file_names(name, cells)
 
@@ -59,6 +60,7 @@ class Prompts:
     def fill(self, position: int, secrets: Sequence[str]) -> tuple[str, list[Media]]:
         return self._template.fill(lambda name: _value(name, self._cells[name][position], secrets))
 
+    @cached_property
     def fingerprints(self) -> list[str]:
         """Equal for rows with equal prompts."""
         return [digest(*map(_fingerprint, cells)) for cells in zip(*self._cells.values(), strict=True)]

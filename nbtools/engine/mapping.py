@@ -74,11 +74,11 @@ class MapJob:
     def _key(self) -> str:
         """All that shapes the answers. Limits, keys and a tool's source may be mended between tries."""
         bound = [BoundValues(tool.function).data_hash for tool in self._context.tools.values()]
-        return digest(self._asked(), bound, self._dry_run, self._prompts.fingerprints())
+        return digest(self._asked(), bound, self._dry_run, self._prompts.fingerprints)
 
     def _number_equal_rows(self) -> Iterator[Occurrence]:
         asked, seen = self._asked(), Counter[tuple[str, str]]()
-        for label, fingerprint in zip(map(str, self._prompts.index), self._prompts.fingerprints(), strict=True):
+        for label, fingerprint in zip(map(str, self._prompts.index), self._prompts.fingerprints, strict=True):
             seen[label, fingerprint] += 1
             yield self._context.memory.occurrences.of_row(asked + fingerprint, (label, seen[label, fingerprint]))
 

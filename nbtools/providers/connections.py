@@ -1,28 +1,29 @@
 """The transport under our own `httpx.Client`: connections that stay open, each of which can be hung up by itself.
 
-A direct connection is the standard library's. In CPU time, beside httpx's own httpcore and beside urllib3:
+A direct connection is a socket that httptools reads. In CPU time, beside other transports for httpx:
 
-                    a chunk    a request    importing it
-    http.client     0.9 us      62 us       nothing, as httpx has loaded it
-    urllib3         1.2 us     147 us       18 ms
-    httpcore        4.9 us     177 us       12 ms
+                a chunk    a request    importing it
+    httptools   0.1 us      20 us        2 ms
+    pyreqwest   0.4 us      48 us       10 ms
+    urllib3     1.2 us     159 us       19 ms
+    httpcore    4.9 us     181 us       14 ms
 
-It also adds no dependency. Proxies come in many kinds, so they are left to httpx's own transport.
+Proxies come in many kinds, so they are left to httpx's own transport.
 """
 
-import http.client
 import selectors
 import socket
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import httpx
 
 from .base import Progress
+from .http11 import exchange
 from .routes import Route
 
 KEEP_ALIVE = 30  # seconds that an idle connection is kept
@@ -176,88 +177,43 @@ class _Direct(Connection):
     """A connection to the server itself."""
 
     def __init__(self, route: Route, url: httpx.URL) -> None:
-        host = url.raw_host.decode()
-        try:
-            host.encode("idna")  # as the socket will, which would raise an error of another kind
-            if url.scheme == "https":
-                self._http: http.client.HTTPConnection
-                self._http = http.client.HTTPSConnection(host, url.port or 443, context=route.tls)
-            else:
-                self._http = http.client.HTTPConnection(host, url.port or 80)
-        except (UnicodeError, http.client.InvalidURL):
-            raise httpx.InvalidURL(f"{host!r} is not a host's name") from None
-        self._http.response_class = _FinalResponse
+        self._tls = route.tls if url.scheme == "https" else None
+        self._host = url.raw_host.decode()
+        self._port = url.port or (443 if self._tls else 80)
 
     def send(self, request: httpx.Request, attempt: Attempt) -> httpx.Response:
         timeouts = request.extensions["timeout"]
-        # Each system call hands the interpreter to another thread, which is most of the cost of a busy `map`.
-        rested = time.monotonic() - self.idle_since > JUST_USED
-        if rested and self._http.sock and _readable(self._http.sock):  # between requests, the server has left
-            self._http.close()
-        if not self._http.sock:
-            self._http.timeout = timeouts["connect"]
-            with _raising(httpx.ConnectError, httpx.ConnectTimeout):
-                self._http.connect()
-        self.sock = self._http.sock
+        if not (self.sock and self._is_open(self.sock)):
+            self.close()
+            self.sock = self._connect(timeouts["connect"])
         if self.sock.gettimeout() != timeouts["read"]:
             self.sock.settimeout(timeouts["read"])
         attempt.sending_on(self.sock)
-        with _raising(httpx.ReadError, httpx.ReadTimeout):
-            self._write(request)
-            response = self._http.getresponse()
-        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in response.headers.raw_items()]
-        return httpx.Response(response.status, headers=headers, stream=_DirectBody(response))
+        return exchange(self.sock, request)
 
-    def _write(self, request: httpx.Request) -> None:
-        self._http.putrequest(request.method, request.url.raw_path.decode(), skip_host=True, skip_accept_encoding=True)
-        for name, value in request.headers.raw:
-            self._http.putheader(name, value)
+    def _is_open(self, sock: socket.socket) -> bool:
+        if sock.fileno() < 0:
+            return False
+        # Each system call hands the interpreter to another thread, which is most of the cost of a busy `map`.
+        just_used = time.monotonic() - self.idle_since < JUST_USED
+        return just_used or not _readable(sock)  # Between requests, a server speaks only to leave.
+
+    def _connect(self, timeout: float) -> socket.socket:
         try:
-            self._http.endheaders(request.content)
-        except TimeoutError:
-            raise
-        except OSError:
-            return  # a server that refuses a request may stop reading it, and its reply says why
+            self._host.encode("idna")  # A name that cannot be one is not looked up.
+            sock = socket.create_connection((self._host, self._port), timeout)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return self._tls.wrap_socket(sock, server_hostname=self._host) if self._tls else sock
+        except UnicodeError:
+            raise httpx.InvalidURL(f"{self._host!r} is not a host's name") from None
+        except TimeoutError as error:
+            raise httpx.ConnectTimeout(str(error)) from error
+        except OSError as error:
+            raise httpx.ConnectError(str(error)) from error
 
     def close(self) -> None:
-        self._http.close()
-
-
-class _FinalResponse(http.client.HTTPResponse):
-    """Skips interim replies such as 102 Processing, of which http.client skips only 100 Continue."""
-
-    def begin(self) -> None:
-        super().begin()
-        while self.status < 200:
-            self.headers = None  # type: ignore[assignment]
-            super().begin()
-
-
-class _DirectBody(httpx.SyncByteStream):
-    """A response's bytes, as they arrive."""
-
-    def __init__(self, response: http.client.HTTPResponse) -> None:
-        self._response = response
-
-    def __iter__(self) -> Iterator[bytes]:
-        with _raising(httpx.ReadError, httpx.ReadTimeout):
-            while chunk := self._response.read1(65536):
-                yield chunk
-        if self._response.length:
-            raise httpx.ReadError("the reply is shorter than its Content-Length")
-
-    def close(self) -> None:
-        self._response.close()
-
-
-@contextmanager
-def _raising(failed: type[httpx.TransportError], timed_out: type[httpx.TransportError]) -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError as error:
-        raise timed_out(str(error)) from error
-    except (OSError, http.client.HTTPException) as error:
-        raise failed(str(error)) from error
+        if self.sock:
+            self.sock.close()
 
 
 def _readable(sock: socket.socket) -> bool:

@@ -31,6 +31,7 @@ class HttpModel(Model):
         self.name = endpoint.model
         self._transport = transport
         self._own_client = client
+        self._client: httpx.Client | None = None  # as the variables stood at the last `prepare`
         self._memory = memory_of(transport, endpoint)
         self._last_writer: Writer | None = None
 
@@ -45,10 +46,10 @@ class HttpModel(Model):
         return self.endpoint.secrets(shortest=12)
 
     def prepare(self) -> None:
-        _ = self.endpoint.headers, self._client
+        _ = self.endpoint.headers
+        self._client = self._current_client()
 
-    @property
-    def _client(self) -> httpx.Client:
+    def _current_client(self) -> httpx.Client:
         return self._own_client or self._transport.client(self.endpoint.url)
 
     def respond(self, request: Request, progress: Progress) -> Message:
@@ -58,9 +59,8 @@ class HttpModel(Model):
         reader = format_of(endpoint.api).reader(progress)
         number = request.replies_left_out + written.history.replies
         try:
-            message = self._transport.fetch(
-                self._client, endpoint, endpoint.headers, written.body, request.setup.timeout, reader, number
-            )
+            client = self._client or self._current_client()
+            message = self._transport.fetch(client, endpoint, written.body, request.setup.timeout, reader, number)
         except RejectedCall as rejected:
             message = reader.rejected_call(self._fit_to_show(rejected.message), rejected.generation, number)
         except ProviderError as error:

@@ -4,6 +4,7 @@ import re
 import ssl
 import threading
 import weakref
+from contextlib import closing
 from functools import cached_property, lru_cache
 
 from .._util.imports import import_sparing
@@ -24,6 +25,8 @@ from .connections import ATTEMPT, Attempt, Pool  # noqa: E402
 CONNECT_TIMEOUT = 15  # seconds
 _UNSENDABLE = (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError)
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, *_UNSENDABLE)
+
+_GREETING = {"accept": "*/*", "user-agent": f"python-httpx/{httpx.__version__}"}  # what a client would add
 
 _parsed = lru_cache(maxsize=64)(httpx.URL)
 
@@ -59,14 +62,7 @@ class Transport:
             return self._clients[route]
 
     def fetch(
-        self,
-        client: httpx.Client,
-        endpoint: Endpoint,
-        headers: dict[str, str],
-        body: bytes,
-        timeout: float,
-        reader: Reader,
-        number: int,
+        self, client: httpx.Client, endpoint: Endpoint, body: bytes, timeout: float, reader: Reader, number: int
     ) -> Message:
         """Blocks until the reply is whole. Any failure is a ProviderError."""
         progress = reader.progress
@@ -79,15 +75,9 @@ class Transport:
             attempt.check()
             if not ours:
                 progress.sent = True  # the user's client does not tell us when it has connected
-            with client.stream(
-                "POST",
-                _parsed(endpoint.url),
-                content=body,
-                headers={"accept-encoding": "gzip"} | headers,
-                timeout=httpx.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT)),
-                follow_redirects=False,  # the key would go along
-                extensions={ATTEMPT: attempt} if ours else {},
-            ) as response:
+            request = _request(client, endpoint, body, timeout, attempt if ours else None)
+            # A redirect is never followed, since the key would go along.
+            with closing(client.send(request, stream=True, follow_redirects=False)) as response:
                 progress.refused = not response.is_success
                 reader.headers = response.headers
                 read_body(response, reader)
@@ -103,6 +93,20 @@ class Transport:
             raise broken(f"The connection broke: {error}") from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise broken(f"The reply is not in the {endpoint.api} format: {error}") from None
+
+
+def _request(
+    client: httpx.Client, endpoint: Endpoint, body: bytes, timeout: float, attempt: Attempt | None
+) -> httpx.Request:
+    """Only our own client gets an `attempt`. It has no defaults to merge in, which is a tenth of a short request."""
+    url, headers = _parsed(endpoint.url), {"accept-encoding": "gzip"} | endpoint.headers
+    timeouts = httpx.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT))
+    if attempt is None:
+        return client.build_request("POST", url, content=body, headers=headers, timeout=timeouts)
+    extensions = {"timeout": timeouts.as_dict(), ATTEMPT: attempt}
+    return httpx.Request(
+        "POST", url, content=body, headers=_GREETING | headers, cookies=client.cookies, extensions=extensions
+    )
 
 
 def _pool(route: Route) -> Pool:
