@@ -346,15 +346,55 @@ def test_a_prompt_cell_is_the_same_after_a_mended_comma_or_with_new_data(shell):
     shell.run("%%ask\nRemind Bob of {{n}}", cell_id="ask")
 
 
-@pytest.mark.parametrize(("code", "asked"), [("mail('Ann')", 2), ("email = 1", 1)])
+HELPERS = """
+import functools, json, pandas as pd
+from nbtools import tool
+
+def remind(names):
+    return [mail(name) for name in names]
+
+@functools.cache
+def remind_all():
+    remind(["Ann"])
+
+class Desk:
+    def close(self):
+        self.tell()
+
+    def tell(self):
+        remind_all()
+
+    def tidy(self):
+        return json.dumps(pd.DataFrame({"a": [1]}).to_dict())
+
+desk, alias, handlers = Desk(), functools.partial(mail, "Ann"), {"late": remind}
+elsewhere = tool(lambda: 1, name="elsewhere", once=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "asked"),
+    [
+        ("mail('Ann')", 2),
+        ("remind(['Ann'])", 2),
+        ("desk.close()", 2),
+        ("Desk().close()", 2),
+        ("alias()", 2),
+        ("handlers['late'](['Ann'])", 2),
+        ("elsewhere()", 2),
+        ("email = 1", 1),
+        ("desk.tidy()", 1),
+    ],
+)
 def test_replay_does_not_approve_code_that_calls_a_once_tool(shell, code, asked):
     seen = []
     shell.push({"script": ScriptedModel(call("python", code=code), "Ok"), "yes": lambda c: seen.append(c) or Approve()})
     shell.run("%model {{script}}\n%tools python\n%chat set replay=r.jsonl\n%chat set approver={{yes}}")
-    shell.run("%%tool --once mail(to: str)\nlen(to)")
+    shell.run("def mail(to: str):\n    return len(to)\n%tools add mail --once")
+    shell.run(HELPERS)
     for _ in range(2):
         shell.run("%%ask\nGo", cell_id="ask")
-    assert len(seen) == asked
+    assert (len(seen), set(shell.run("%calls").status)) == (asked, {"ok"})
 
 
 def test_only_so_much_of_a_large_or_endless_object_is_read():

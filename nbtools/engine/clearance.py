@@ -1,6 +1,5 @@
 """Takes each call of a reply through the gate: gathers the facts, gets a decision, and applies it to the call."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 from .._util.text import Json, canonical, redact
 from ..approval import gate
 from ..approval.bound_values import BoundValues
+from ..approval.reach import once_tool_reached
 from ..calls import Approve, Decider, Decision, Reject, Respond, ToolCall
 from ..errors import ApprovalRequired, StorageError, spell
 from ..events import CallDecided, CallFinished, Notice
@@ -63,18 +63,12 @@ class Clearance:
         return False
 
     def _facts(self, call: CallState, must_ask: str = "") -> gate.Facts:
-        context, run, tool = self._context, self._run, call.tool
+        context, tool = self._context, call.tool
         rule = tool.rule(call.as_call()) if callable(tool.approve) else tool.approve
         recorded = self.recording.find(call)
         offers = recorded.offers if recorded and not must_ask else "nothing"
         if rule == "deny" or offers == "result":  # these need no journal
             return gate.Facts(rule, recorded=offers)
-        if run.loaded_from_file:
-            must_ask = must_ask or "This call was pending in a saved chat."
-        elif run.replayed and tool.once and not run.task.decide_afresh:
-            must_ask = must_ask or "This call comes from the replay file, which has no result for it."
-        elif tool.runs_code and (name := self._once_tool_in(call)):
-            must_ask = must_ask or f"This code names {name}, a once tool. Called from code, nothing stops a repeat."
         granted = tool in context.memory.grants and context.deciders.person_approves
         return gate.Facts(
             rule,
@@ -82,14 +76,20 @@ class Clearance:
             granted=granted and not self.questions.earlier_failure(call),
             earlier=self._repeats.earlier(call) if tool.once else None,
             recorded=offers,
-            must_ask=must_ask,
+            must_ask=must_ask or self._reason_to_ask(call),
             already_asked=bool(call.given) or self.questions.holds(call),
         )
 
-    def _once_tool_in(self, call: CallState) -> str | None:
-        words = set(re.findall(r"\w+", " ".join(map(str, call.arguments.values()))))
-        guarded = (tool for tool in self._context.tools.values() if tool.once)
-        return next((t.name for t in guarded if {t.name, getattr(t.function, "__name__", "")} & words), None)
+    def _reason_to_ask(self, call: CallState) -> str:
+        """Why no standing approval holds for this call, if there is a reason."""
+        run, tool = self._run, call.tool
+        if run.loaded_from_file:
+            return "This call was pending in a saved chat."
+        if run.replayed and tool.once and not run.task.decide_afresh:
+            return "This call comes from the replay file, which has no result for it."
+        if tool.runs_code and (name := once_tool_reached(call.arguments.get("code", ""), self._context.tools.values())):
+            return f"This code may call {name}, a once tool. Called from code, nothing stops a repeat."
+        return ""
 
     async def apply_late_rejections_and_answers(self) -> None:
         """A late decision that runs nothing need not wait its turn, and so is not lost if the chat is saved again."""
