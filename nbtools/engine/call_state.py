@@ -1,6 +1,5 @@
 """One call's way from the model's proposal to its result. Nothing else assigns a status."""
 
-import json
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -10,6 +9,7 @@ from .._util.text import Json, canonical, dumps, parse, redact, shorten
 from ..approval.bound_values import BoundValues
 from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, changed
 from ..messages import Result
+from ..storage.codec import is_plain_json
 from ..storage.replay import RecordedCall
 from ..tools.results.render import CUT
 from ..tools.running.invoke import Outcome
@@ -245,7 +245,7 @@ class CallState:
             vars(self).pop(name, None)
         self.question = self.unreviewed = self.binding = None
         if sent := record.sent:
-            small = CUT not in sent.text and _is_json(record.result)
+            small = CUT not in sent.text and is_plain_json(record.result)
             self._record = replace(
                 record,
                 result=record.result if small else sent.text,
@@ -261,11 +261,3 @@ def _because(reason: str) -> str:
 
 def withheld(reason: str) -> Result:
     return Result(f"Withheld: the tool ran, but a person did not release its result.{_because(reason)}")
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json.dumps(value)
-    except (TypeError, ValueError, RecursionError):
-        return False
-    return True

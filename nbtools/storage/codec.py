@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from .._util.text import dumps, redact
+from .._util.text import dumps, parse, redact
 from ..errors import StorageError
 
 T = TypeVar("T")
@@ -40,6 +40,15 @@ def dump(value: Any, secrets: Iterable[str] = ()) -> str:
     text = _encode(value)
     text = redact(text, (dumps(secret)[1:-1] for secret in secrets))  # as they stand inside a JSON string
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair becomes its JSON escape
+
+
+def is_plain_json(value: Any) -> bool:
+    """Whether a tool's value can be written as JSON, within the limits for reading it back."""
+    try:
+        parse(dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
 
 
 @cache

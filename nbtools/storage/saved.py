@@ -1,13 +1,12 @@
 """A chat as one JSON text. It holds no key, no endpoint and no code."""
 
-import json
 import os
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .._util.text import Json, parse
+from .._util.text import Json
 from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message, Shortening
@@ -61,12 +60,9 @@ def dumps(saved: Saved, secrets: list[str]) -> str:
 
 def _storable(record: CallRecord) -> Any:
     """The tool's value if it is plain JSON, and all of it was released. Otherwise the text that the model got."""
-    if record.sent and record.reviewed and CUT in record.sent.text:
-        return record.sent.text
-    try:
-        return parse(json.dumps(record.result))
-    except (TypeError, ValueError, RecursionError):
-        return record.sent and record.sent.text
+    text = record.sent and record.sent.text
+    partly_released = record.reviewed and CUT in (text or "")
+    return record.result if not partly_released and codec.is_plain_json(record.result) else text
 
 
 def loads(text: str, where: str) -> Saved:
