@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field, fields
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from ._util.paths import FilePath
@@ -132,13 +131,15 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("executor", "a concurrent.futures.Executor (from Dask: client.get_executor())", _is(Executor)),
     ("params", "a dict of JSON values", _is_json),
     ("headers", "a dict of text", lambda v: isinstance(v, Mapping) and all(map(_is(str), (*v, *v.values())))),
-    ("http_client", "an httpx.Client, even for ask_async", lambda v: hasattr(v, "stream") and hasattr(v, "close")),
+    ("http_client", "an httpx.Client, even for ask_async", lambda v: hasattr(v, "send") and hasattr(v, "close")),
 ]
 _RULE = {name: (wanted, test) for names, wanted, test in _RULES for name in names.split()}
 
 
 def _checked(name: str, value: Any) -> Any:
     if name not in NAMES:
+        from difflib import get_close_matches
+
         close = get_close_matches(name, NAMES, 1, cutoff=0.7)
         hint = f"Did you mean {close[0]}?" if close else "For a field of the request, use params={'temperature': 0}."
         raise SettingError(f"That is not a setting. {hint}")

@@ -14,7 +14,7 @@ from .endpoint import Endpoint
 from .failures import RejectedCall
 from .formats import format_of
 from .formats.writer import Writer, Written
-from .learning import lessons, memory_of
+from .learning import learned_about, lessons
 from .rules import Rules
 from .transport import Transport
 
@@ -32,7 +32,7 @@ class HttpModel(Model):
         self._transport = transport
         self._own_client = client
         self._client: httpx.Client | None = None  # as the variables stood at the last `prepare`
-        self._memory = memory_of(transport, endpoint)
+        self._learned = learned_about(transport, endpoint)
         self._last_writer: Writer | None = None
 
     @cached_property
@@ -53,7 +53,7 @@ class HttpModel(Model):
         return self._own_client or self._transport.client(self.endpoint.url)
 
     def respond(self, request: Request, progress: Progress) -> Message:
-        writer = self._writer(request.setup, self._memory.rules)
+        writer = self._writer(request.setup, self._learned.rules)
         written = writer.write(request)
         endpoint = writer.endpoint
         reader = format_of(endpoint.api).reader(progress)
@@ -71,7 +71,7 @@ class HttpModel(Model):
         used = reader.tokens()
         progress.tokens = lambda: used  # They are final now, and are read more than once.
         if reader.fingerprint == "fp_ollama" and used.input:
-            self._memory.truncation.check(request, used.input)
+            self._learned.truncation.check(request, used.input)
         return writer.accept(message, written)
 
     def _writer(self, setup: Setup, rules: Rules) -> Writer:
@@ -86,10 +86,10 @@ class HttpModel(Model):
         """Whether the request would now be written differently, so that it is worth sending again."""
         for rules in lessons(error, sent):
             if self._writer(sent.request.setup, rules).write(sent.request).body != sent.body:
-                with self._memory.lock:
+                with self._learned.lock:
                     # Another row of a `map` may have learned something since. That is tried first, and never undone.
-                    if self._memory.rules is sent.rules:
-                        self._memory.rules = rules
+                    if self._learned.rules is sent.rules:
+                        self._learned.rules = rules
                 return True
         return False
 

@@ -23,7 +23,7 @@ _TOKEN_RATE = r"request too large.*limit:? (\d+), requested:? \d"
 
 
 @dataclass
-class Memory:
+class Learned:
     """What is known of one model at one URL. The rows of a `map` share it."""
 
     rules: Rules
@@ -31,13 +31,13 @@ class Memory:
     lock: Lock = field(default_factory=Lock)
 
 
-_memories: WeakKeyDictionary[object, dict[tuple[str, str], Memory]] = WeakKeyDictionary()
+_learned: WeakKeyDictionary[object, dict[tuple[str, str], Learned]] = WeakKeyDictionary()
 
 
-def memory_of(owner: object, endpoint: Endpoint) -> Memory:
+def learned_about(owner: object, endpoint: Endpoint) -> Learned:
     """It lasts as long as `owner`, so that a new chat gives a server that has changed a fresh start."""
-    held, key = _memories.setdefault(owner, {}), (endpoint.url, endpoint.model)
-    return held.get(key) or held.setdefault(key, Memory(known_rules(endpoint)))
+    held, key = _learned.setdefault(owner, {}), (endpoint.url, endpoint.model)
+    return held.get(key) or held.setdefault(key, Learned(known_rules(endpoint)))
 
 
 def lessons(error: ProviderError, sent: Written) -> Iterator[Rules]:

@@ -47,12 +47,9 @@ class Tariff:
         if (entry := _entry(model, self.price_list)) is None:
             return None
         prices = entry.get_prices(when)
-        starts = (tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ()))
-        floor = max((start for start in starts if input > start), default=0) + 1
-        key = (id(prices), floor)
-        if key not in _rates:
-            _rates[key] = _probe(prices, floor)
-        fee, *rates = _rates[key]
+        if id(prices) not in _tiers:
+            _tiers[id(prices)] = [(floor, _probe(prices, floor)) for floor in _floors(prices)]
+        fee, *rates = next(rates for floor, rates in _tiers[id(prices)] if max(input, 1) >= floor)
         return (fee + sum(map(mul, rates, (input, read, write, output)))) / 1e6
 
     def window(self, model: str) -> int | None:
@@ -61,7 +58,13 @@ class Tariff:
         return getattr(_entry(model, self.price_list), "context_window", None) if listed else None
 
 
-_rates: dict[tuple[int, int], list[float]] = {}  # by id, as the list's own objects cannot be hashed, and by tier
+_tiers: dict[int, list[tuple[int, list[float]]]] = {}  # by id, as the list's own objects cannot be hashed
+
+
+def _floors(prices: Any) -> list[int]:
+    """The least input of each tier, from the highest down."""
+    starts = {tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ())}
+    return sorted((start + 1 for start in {0, *starts}), reverse=True)
 
 
 def _probe(prices: Any, floor: int) -> list[float]:
