@@ -18,7 +18,7 @@ from wire import KEY, error
 
 from nbtools import ApprovalRequired, Approve, McpServer, NbtoolsError, ToolDefinitionError
 from nbtools.testing import call
-from nbtools.tools.mcp.secrets import secrets_of
+from nbtools.tools.secrets import secrets_of
 
 SHOP, ODD = ([sys.executable, str(Path(__file__).parent / "servers" / name)] for name in ("shop.py", "odd.py"))
 

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -225,6 +226,65 @@ def test_a_default_that_is_named_as_a_secret_is_not_sent():
 
     assert "hunter2" not in json.dumps(tool(search).definition)
     assert properties(search)["max_tokens"]["default"] == 5
+
+
+@dataclass
+class Login:
+    user: str = "ann"
+    password: str = "hunter22"
+
+
+@pytest.mark.parametrize(
+    ("kind", "default"),
+    [
+        (str, "postgresql://ann:hunter22@db/sales"),
+        (dict, {"Authorization": "Bearer hunter22"}),
+        (Login, Login()),
+        (list[Login] | None, None),
+        (list, ["hunter22"] * 1000),
+    ],
+)
+def test_a_secret_or_a_mass_of_data_inside_a_default_is_not_sent(kind, default):
+    def f(x: kind = default, token: str = Field("hunter22"), url: str = "https://a.example/?page=1"):
+        return x is default, token
+
+    assert "hunter22" not in json.dumps(properties(f)) and properties(f)["url"]["default"].endswith("page=1")
+    assert run(f, {}).result == (True, "hunter22")
+
+
+class Level(enum.Enum):
+    LOW = enum.auto()
+    HIGH = enum.auto()
+
+
+def test_the_model_is_told_the_names_of_an_enums_numbers():
+    assert properties(taking(Annotated[Level, "How bad"]))["x"] == {
+        "enum": [1, 2],
+        "type": "integer",
+        "description": 'How bad (enumNames: ["LOW","HIGH"])',
+    }
+    assert "description" not in properties(taking(Unit))["x"]
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    at: pd.Timestamp
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "value"),
+    [
+        (Iterable[int], [1, 2], [1, 2]),
+        (Literal[Level.HIGH], 2, Level.HIGH),
+        (Literal[tuple(np.array([2023, 2024]))], 2024, np.int64(2024)),
+        (np.floating, 1.5, np.float64(1.5)),
+        (np.integer, 1, np.int64(1)),
+        (Event, {"at": "2024-02-29"}, Event(at=pd.Timestamp("2024-02-29"))),
+    ],
+)
+def test_a_type_that_pydantic_alone_would_not_fill_from_json_works(kind, given, value):
+    [got] = run(taking(kind), {"x": given}).result
+    assert got == value and type(got) is type(value)
 
 
 def test_any_parameter_name_works():

@@ -7,6 +7,7 @@ import typing
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,15 @@ from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from ..._util.text import Json
+from ..kinds import is_a
 from ..schemas.patterns import expression_of, matcher, timed
 
 
-def adapt(kind: Any, scientific: bool = False) -> tuple[Json, Callable[[str], Any]]:
+def adapt(kind: Any, only_known_classes: bool) -> tuple[Json, Callable[[str], Any]]:
     """A type's JSON schema, and a function from JSON text to a value of it.
 
-    With `scientific`, the type must allow arbitrary classes, and those of NumPy and pandas are given a JSON form.
+    Where the type allows arbitrary classes, those of NumPy and pandas are given a JSON form. pydantic leaves any
+    other out of a union, unless `only_known_classes` refuses it.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PydanticJsonSchemaWarning)
@@ -32,23 +35,32 @@ def adapt(kind: Any, scientific: bool = False) -> tuple[Json, Callable[[str], An
             adapter = _adapter(kind)
         except UserWarning as warning:
             raise TypeError(str(warning)) from None
-        core = _rewritten(adapter.core_schema, _with_scalar) if scientific else adapter.core_schema
+        core = _rewritten(adapter.core_schema, _from_json)
         full = _JsonSchema().generate(core)
     nodes = _nodes(core)
     if any(node["type"] == "call" and not isinstance(node["function"], type) for node in nodes):
         raise TypeError("a function is not a type")  # pydantic would call it on the model's values, before approval.
+    if only_known_classes and any(node["type"] == "is-instance" for node in nodes):
+        raise TypeError("a class has no JSON form")
     if any(map(_backtracks, nodes)):
         return full, partial(_in_time, _rebuilt(_rewritten(core, _with_bounded_pattern)).validate_json)
-    return full, SchemaValidator(core).validate_json if scientific else adapter.validate_json
+    return full, (adapter if core == adapter.core_schema else _rebuilt(core)).validate_json
 
 
 class _JsonSchema(GenerateJsonSchema):
-    """pydantic's own drops a compiled pattern's flags, so that valid text would be refused."""
+    """Keeps two things that pydantic's own drops."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> Json:
-        return super().str_schema(schema) | (
-            {"pattern": expression_of(schema["pattern"])} if "pattern" in schema else {}
-        )
+        """Without a compiled pattern's flags, valid text would be refused."""
+        pattern = {"pattern": expression_of(schema["pattern"])} if "pattern" in schema else {}
+        return super().str_schema(schema) | pattern
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> Json:
+        """Without their names, a model could not choose among numbers."""
+        written = super().enum_schema(schema)
+        if not all(isinstance(member.value, str) for member in schema["members"]):
+            written["enumNames"] = [member.name for member in schema["members"]]
+        return written
 
 
 def _adapter(kind: Any) -> TypeAdapter[Any]:
@@ -127,13 +139,30 @@ def _in_time(validate: Callable[[str], Any], text: str) -> Any:
         return validate(text)
 
 
-def _with_scalar(node: Json) -> Any:
-    """A bare instance check becomes a conversion from JSON."""
-    return {**_scalar(node["cls"]), "metadata": node.get("metadata", {})} if node["type"] == "is-instance" else node
+def _from_json(node: Json) -> Any:
+    """Mends the parts that pydantic would not fill from JSON, or not with a value that can be read twice."""
+    if node["type"] == "generator":  # That is what it makes of an `Iterable`.
+        return node | {"type": "list"}
+    if node["type"] == "literal" and any(_plain(choice) is not choice for choice in node["expected"]):
+        choices = {_plain(choice): choice for choice in node["expected"]}
+        sent = core_schema.literal_schema(list(choices))
+        converted = core_schema.no_info_after_validator_function(choices.__getitem__, sent)
+    elif node["type"] != "is-instance" or not (converted := _scalar(node["cls"])):
+        return node
+    return converted | {key: node[key] for key in ("metadata", "ref") if key in node}
+
+
+def _plain(choice: Any) -> Any:
+    if isinstance(choice, Enum):
+        return choice.value
+    return choice.item() if is_a(choice, "numpy", "number", "bool_") else choice
 
 
 def _scalar(kind: type) -> Any:
+    """The conversion from JSON to a class of NumPy or pandas. None for any other class."""
     np, pd = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if np:
+        kind = {np.integer: np.int64, np.floating: np.float64}.get(kind, kind)  # These two are abstract.
     convert: Callable[[Any], Any] = kind
     sent: Any
     if (pd and kind is pd.Timestamp) or (np and kind is np.datetime64):
@@ -161,5 +190,5 @@ def _scalar(kind: type) -> Any:
             return value
 
     else:
-        raise TypeError(f"{kind.__name__} has no JSON form")
+        return None
     return core_schema.no_info_after_validator_function(convert, sent)

@@ -1,12 +1,14 @@
 """What it takes to make a `Tool` of a LangChain tool."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from importlib import import_module
 from typing import Any
 
 from ..._util.text import Json
 from ..kinds import is_a
 from ..names import accepted_name
+from .defaults import drop_private_defaults
 from .sources import source_of
 
 
@@ -18,7 +20,8 @@ def definition(theirs: Any) -> Json:
     convert = import_module("langchain_core.utils.function_calling").convert_to_openai_tool
     given: Json = convert(theirs)["function"]
     # LangChain would drop an unknown argument that the card had shown.
-    parameters = {"additionalProperties": False} | given.get("parameters", {})
+    parameters = {"additionalProperties": False} | deepcopy(given.get("parameters", {}))
+    drop_private_defaults(parameters)
     return given | {"name": accepted_name(given["name"]), "parameters": parameters}
 
 

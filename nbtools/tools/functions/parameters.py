@@ -2,13 +2,13 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ..._util.text import SECRET_PARAMETER, Json
+from ..._util.text import Json
 from ...errors import ToolDefinitionError
 from . import docstrings
 
@@ -24,12 +24,6 @@ class Parameter(NamedTuple):
     @property
     def is_required(self) -> bool:
         return self.default is inspect.Parameter.empty
-
-    @property
-    def shows_default(self) -> bool:
-        """The schema goes to the provider, and writing out an iterator or a file would use it up."""
-        is_secret = isinstance(self.default, str) and SECRET_PARAMETER.search(self.name)
-        return not (self.is_required or is_secret or isinstance(self.default, Iterator))
 
 
 def read_function(function: Callable[..., Any], annotations: Json | None = None) -> tuple[str, list[Parameter]]:

@@ -19,6 +19,7 @@ from ...errors import ToolDefinitionError
 from ..schemas.portable import portable
 from ..schemas.schema import InvalidArguments, Problem, Schema
 from .adapters import adapt
+from .defaults import drop_private_defaults
 from .parameters import Parameter
 
 _UNUSABLE = (PydanticUserError, SchemaError, TypeError, ValueError, NameError, KeyError)
@@ -66,7 +67,9 @@ def _field(parameter: Parameter) -> Any:
         hint = Annotated[hint, Field(description=note)]
     if parameter.is_required or isinstance(default, FieldInfo):
         return hint
-    return NotRequired[Annotated[hint, _Default(default)]] if parameter.shows_default else NotRequired[hint]
+    if isinstance(default, Iterator):  # Writing out an iterator or a file would use it up.
+        return NotRequired[hint]
+    return NotRequired[Annotated[hint, _Default(default)]]
 
 
 class _Default:
@@ -89,12 +92,13 @@ def _object_schema(fields: Json) -> Schema:
 
     try:
         return _schema(arguments(ConfigDict(extra="forbid")))
-    except PydanticSchemaGenerationError:
-        return _schema(arguments(ConfigDict(extra="forbid", arbitrary_types_allowed=True)), scientific=True)
+    except PydanticSchemaGenerationError:  # It may be a class of NumPy or pandas, which `adapt` can read.
+        return _schema(arguments(ConfigDict(extra="forbid", arbitrary_types_allowed=True)), only_known_classes=True)
 
 
-def _schema(kind: Any, scientific: bool = False) -> Schema:
-    full, validate = adapt(kind, scientific)
+def _schema(kind: Any, only_known_classes: bool = False) -> Schema:
+    full, validate = adapt(kind, only_known_classes)
+    drop_private_defaults(full)
     for part in full.get("$defs", {}).values():
         if "properties" in part:  # A pydantic model would drop an unknown field that the card had shown.
             part.setdefault("additionalProperties", False)

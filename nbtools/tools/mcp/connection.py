@@ -19,6 +19,7 @@ from ...errors import NbtoolsError, SettingError, ToolDefinitionError
 from ...messages import Result
 from ..names import accepted_name
 from ..running.outputs import hide
+from ..secrets import secrets_of
 from ..tool import Options, Tool
 
 MAX_TOOLS = 5000
@@ -55,8 +56,6 @@ class McpServer:
         timeout: float = 60,
         **options: Unpack[Options],
     ) -> None:
-        from .secrets import secrets_of
-
         try:
             from anyio.from_thread import start_blocking_portal
             from mcp import Client

@@ -12,7 +12,7 @@ MAX_ADDED = 100_000  # how many characters, roughly, references may add
 
 _KEPT = {"type", "description", "required", "enum", "default", "format", "pattern"}
 _KEPT |= {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
-_TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "propertyNames", "examples")
+_TOLD = ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "propertyNames", "examples", "enumNames")
 _FORMATS = ("date", "date-time", "time", "duration", "email", "uuid")
 
 
@@ -46,6 +46,13 @@ class _Inliner:
 
     def inline(self, node: Any, path: tuple[str, ...]) -> Json:
         """`path` holds the references that were followed to reach `node`."""
+        out = self._gathered(node, path)
+        if notes := out.pop("notes", None):
+            out["description"] = f"{out.get('description', '')} ({'; '.join(notes)})".lstrip()
+        return out
+
+    def _gathered(self, node: Any, path: tuple[str, ...]) -> Json:
+        """The notes are still kept apart here, or a description beside a reference would replace them."""
         self._charge(path, 10)
         if not isinstance(node, dict):
             return {}
@@ -65,9 +72,9 @@ class _Inliner:
                 out[name] = value
         self._approximate(node, out, path)
         if path:
-            own = [out[name] for name in _KEPT if name in out]
+            own = [out[name] for name in (*_KEPT, "notes") if name in out]
             self._charge(path, len(dumps([own, list(out), list(node.get("properties", ()))])))
-        bases = [self.inline(base, path) for base in node.get("allOf", ())]
+        bases = [self._gathered(base, path) for base in node.get("allOf", ())]
         if "$ref" in node:
             bases.append(self._target(node["$ref"], path))
         for base in bases:
@@ -75,7 +82,7 @@ class _Inliner:
         return _with_items(out)
 
     def _approximate(self, node: Json, out: Json, path: tuple[str, ...]) -> None:
-        """What not every provider takes goes into the description, and a tuple becomes a list."""
+        """What not every provider takes goes into notes for the description, and a tuple becomes a list."""
         told = {name: node[name] for name in _TOLD if name in node}
         if "propertyNames" in told:
             told["propertyNames"] = self.inline(told["propertyNames"], path)
@@ -89,7 +96,7 @@ class _Inliner:
             if len(kinds) > 1:
                 notes.append("in order: " + ", ".join(str(slot.get("type", "any")) for slot in slots))
         if notes:
-            out["description"] = f"{out.get('description', '')} ({'; '.join(notes)})".lstrip()
+            out["notes"] = notes
 
     def _charge(self, path: tuple[str, ...], size: int) -> None:
         self.added += size if path else 0
@@ -99,7 +106,7 @@ class _Inliner:
     def _target(self, reference: str, path: tuple[str, ...]) -> Json:
         target = self.follow(reference)
         if path.count(reference) < DEPTH and len(path) < self.reach:
-            return self.inline(target, (*path, reference))
+            return self._gathered(target, (*path, reference))
         kind = target.get("type") if isinstance(target, dict) else None
         return _with_items({"type": kind} if kind else {})
 
@@ -112,6 +119,6 @@ def _merge(base: Json, own: Json) -> Json:
     merged = base | own
     if "properties" in merged:
         merged["properties"] = base.get("properties", {}) | own.get("properties", {})
-    if "required" in merged:
-        merged["required"] = list(dict.fromkeys([*base.get("required", ()), *own.get("required", ())]))
+    for name in merged.keys() & {"required", "notes"}:
+        merged[name] = list(dict.fromkeys([*base.get(name, ()), *own.get(name, ())]))
     return merged

@@ -15,7 +15,7 @@ _TYPE_NAMES = {
     dict: ("object",),
 }
 _UNDERSTOOD = {"type", "enum", "anyOf", "items", "properties", "required", "additionalProperties"}
-_UNDERSTOOD |= {"title", "description", "default", "examples"}  # These assert nothing.
+_UNDERSTOOD |= {"title", "description", "default", "examples", "enumNames"}  # These assert nothing.
 
 
 def surely_valid(value: Any, schema: Any) -> bool:

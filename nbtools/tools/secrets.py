@@ -1,13 +1,14 @@
-"""Finds the secrets among what an MCP server is given."""
+"""Finds the secrets among what a tool is given: a function's defaults, or an MCP server's address and variables."""
 
 import base64
 import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import Any
 from urllib.parse import unquote
 
-from ..._util.text import SECRET_HEADER, SECRET_PARAMETER
+from .._util.text import SECRET_HEADER, SECRET_PARAMETER
 
 # In the name of a variable or an option these count only as whole words, unlike in AUTHOR or PATH.
 _WORDS = {"key", "auth", "authorization", "pass", "passwd", "pat", "credential", "credentials", "cookie", "bearer"}
@@ -29,6 +30,15 @@ def secrets_of(words: list[str], env: Mapping[str, str], headers: Mapping[str, s
         found |= set(_in_url(text))
     found = {secret.strip() for secret in found}
     return sorted((secret for secret in found if len(secret) >= 4), key=lambda secret: (-len(secret), secret))
+
+
+def holds_secret(value: Any, is_named_so: bool) -> bool:
+    """Whether a JSON value has text under a secret's name, or a URL with a secret in it."""
+    if isinstance(value, dict):
+        return any(holds_secret(item, is_named_so or bool(SECRET_HEADER.search(name))) for name, item in value.items())
+    if isinstance(value, list):
+        return any(holds_secret(item, is_named_so) for item in value)
+    return isinstance(value, str) and (is_named_so or any(_in_url(value)))
 
 
 def _is_secret(name: str, value: str) -> bool:
