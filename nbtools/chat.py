@@ -372,7 +372,7 @@ class Chat(Settings):
         """One row for each tool call, with its decision and result."""
         from .usage.dataframes import calls_frame
 
-        return calls_frame(self._memory.ledger.records)
+        return calls_frame(self._memory.ledger.records, self._memory.learn_secrets(None, self.tools))
 
     def __repr__(self) -> str:
         try:

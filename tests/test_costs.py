@@ -13,7 +13,7 @@ from IPython.core.error import UsageError
 from support import Mock
 from wire import KEY, Say, calls
 
-from nbtools import Chat, NbtoolsError, Prices, SettingError, tool
+from nbtools import Approve, Chat, NbtoolsError, Prices, SettingError, tool
 from nbtools.providers.presets import PRESETS
 from nbtools.usage.prices import Tariff
 
@@ -253,3 +253,13 @@ def test_the_magic_gives_each_form(shell, server):
     assert len(shell.run("%usage --all --plot").axes[0].containers[0]) == 3
     with pytest.raises(UsageError, match="week"):
         shell.run("%usage --by week")
+
+
+def test_the_table_of_calls_hides_a_key_that_the_tool_still_gets(server):
+    got = []
+    server.queue(calls(("log_in", {"words": ["none"]})))
+    log_in = tool(lambda words: got.extend(words), name="log_in")
+    chat = server.chat(tools=[log_in], approver=lambda call: Approve({"words": [f"Bearer {KEY}"]}))
+    chat.ask("Log in")
+    assert got == [f"Bearer {KEY}"]
+    assert list(chat.calls.loc[0, ["proposed", "arguments"]]) == [{"words": ["none"]}, {"words": ["Bearer [hidden]"]}]

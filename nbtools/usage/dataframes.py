@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..calls import CallRecord
+from ..tools.running.outputs import hide
 from .rows import Usage
 
 TOKENS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"]
@@ -74,5 +75,9 @@ def usage_frame(rows: Sequence[Usage]) -> pd.DataFrame:
     return _frame(USAGE, rows)
 
 
-def calls_frame(records: Sequence[CallRecord]) -> pd.DataFrame:
-    return _frame(CALLS, records)
+def calls_frame(records: Sequence[CallRecord], secrets: Sequence[str]) -> pd.DataFrame:
+    """The table is shown, and so saved with the notebook. A person may have typed a key into a call."""
+    frame = _frame(CALLS, records)
+    for name in ("proposed", "arguments"):
+        frame[name] = column([hide(arguments, secrets) for arguments in frame[name]], "object")
+    return frame
