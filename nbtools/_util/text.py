@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Json = dict[str, Any]
@@ -92,6 +92,15 @@ def redact(text: str, secrets: Iterable[str]) -> str:
         if (start := secret[:KEY_START]) in text:
             text = re.sub(re.escape(start) + r"[\w+/=-]{0,400}+(?=\.\.\.|…)", HIDDEN, text.replace(secret, HIDDEN))
     return text
+
+
+def hide(value: Any, secrets: Sequence[str]) -> Any:
+    """A copy of a JSON value, with the secrets hidden."""
+    if isinstance(value, dict):
+        return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [hide(item, secrets) for item in value]
+    return redact(value, secrets) if isinstance(value, str) else value
 
 
 _NOT_PLAIN = re.compile(r"[^\n\t -~]")

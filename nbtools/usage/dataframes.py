@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._util.text import hide
 from ..calls import CallRecord
-from ..tools.running.outputs import hide
 from .rows import Usage
 
 TOKENS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"]

@@ -7,11 +7,11 @@ from textwrap import indent
 
 from IPython.core.getipython import get_ipython
 
-from ..._util.text import count, pretty, redact, shorten
+from ..._util.text import count, hide, pretty, redact, shorten
 from ...calls import CallRecord, Cleared, Displayed, Output
 from ...tools.results.figures import figure_of
 from ...tools.results.render import CUT
-from ...tools.running.outputs import hide, still_shown
+from ...tools.running.outputs import still_shown
 from ...ui import labels, plain
 from . import html
 from .markdown import Markdown

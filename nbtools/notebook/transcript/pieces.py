@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from IPython.core.getipython import get_ipython
 from IPython.utils.capture import capture_output
 
-from ..._util.text import Json
+from ..._util.text import Json, hide
 from ...calls import CallRecord, Displayed, Printed
 from ...tools.results.figures import figure_of
-from ...tools.running.outputs import hide
 from ...ui.plain import as_printed
 from . import html
 from .markdown import Markdown

@@ -14,11 +14,10 @@ from functools import partial
 from typing import Any, Self, Unpack
 from urllib.parse import urlsplit
 
-from ..._util.text import pretty, redact, shorten
+from ..._util.text import hide, pretty, redact, shorten
 from ...errors import NbtoolsError, SettingError, ToolDefinitionError
 from ...messages import Result
 from ..names import accepted_name
-from ..running.outputs import hide
 from ..secrets import secrets_of
 from ..tool import Options, Tool
 

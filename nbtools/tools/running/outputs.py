@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from ..._util.text import redact
+from ..._util.text import hide, redact
 from ...calls import Cleared, Displayed, Output, Printed
 
 KEPT = 1_000_000  # About this many characters are kept from each end of a call's output.
@@ -89,15 +89,6 @@ def hidden(output: Output, secrets: Sequence[str]) -> Output:
     if isinstance(output, Displayed):
         return replace(output, data=hide(output.data, secrets), metadata=hide(output.metadata, secrets))
     return Printed(redact(output.text, secrets)) if isinstance(output, Printed) else output
-
-
-def hide(value: Any, secrets: Sequence[str]) -> Any:
-    """A copy of a JSON value, with the secrets hidden."""
-    if isinstance(value, dict):
-        return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [hide(item, secrets) for item in value]
-    return redact(value, secrets) if isinstance(value, str) else value
 
 
 def _start_of_secret(text: str, secrets: Sequence[str]) -> int:
