@@ -675,3 +675,12 @@ def test_saved_widget_state_holds_a_withheld_result_only_until_the_next_save(sta
         assert '"9731"' not in nbformat.writes(notebook.save())
     finally:
         notebook.page.evaluate("name => jupyterapp.commands.execute(name)", setting)
+
+
+def test_a_prompt_that_is_deleted_at_its_card_frees_the_kernel_and_leaves_the_conversation(start, server):
+    notebook = start(notes("a"), "The end", below=["%%ask\nNext"])
+    card(notebook, "a")
+    notebook.delete(3)
+    notebook.finished().run(4)
+    expect(notebook.output(4)).to_contain_text("The end")
+    assert server.last.prompts == ["Next"]

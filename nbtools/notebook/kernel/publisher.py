@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any
 
 from ...calls import Displayed
-from ...tools.results.charts import is_chart
 from ...tools.results.figures import figure_of
-from ...tools.results.tables import excerpt
+from ...tools.results.renderer import behind_display
 from ...tools.running.capture import active_capture, extra_patches
 from ...tools.running.outputs import DisplayedValue
 from ...tools.running.patches import Patches
@@ -59,20 +58,10 @@ def _publish(original: Callable[..., None], /, data: Any, metadata: Any = None, 
     bundle = {kind: base64.b64encode(form).decode() if isinstance(form, bytes) else form for kind, form in data.items()}
     display_id = (named.get("transient") or {}).get("display_id")
     update = named.get("update", False)
-    if (whole := _behind_preview(value)) is None:
+    if (whole := behind_display(value, capture.secrets)) is None:
         capture.log.display(Displayed(bundle, metadata or {}, display_id, update))
     else:
         capture.log.display(DisplayedValue(bundle, metadata or {}, display_id, update, whole))
-
-
-def _behind_preview(value: Any) -> Any:
-    """What a model gets in place of a display's own text, taken now, since the tool may go on to change it."""
-    if is_chart(value):
-        return value
-    try:
-        return excerpt(value)
-    except Exception as error:  # A lazy frame's query can fail, and that must not break the tool's `display`.
-        return f"[A {type(value).__name__} that cannot be read: {error}]"
 
 
 def _clear(original: Callable[..., None], /, wait: bool = False) -> None:

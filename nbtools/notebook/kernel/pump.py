@@ -26,6 +26,9 @@ from .rerun import Rerun
 _GREETINGS = {"comm_info_request", "kernel_info_request"}  # A page sends these as it connects.
 _AT_ONCE = {"comm_open", "comm_msg", "comm_close", *_GREETINGS}
 
+vanished_cells: set[str] = set()
+"""Those that were deleted while their card waited. JupyterLab reports no deletion that is made while a cell runs."""
+
 
 def request(kernel: Any) -> dict[str, Any]:
     """The message that the kernel is answering."""
@@ -55,6 +58,7 @@ class Pump:
         self._parent = (kernel._parent_ident["shell"], request(kernel))
         self._shell = shell
         self.cell = running_cell(shell)
+        self.cell_id: str = request(kernel).get("metadata", {}).get("cellId", "")
         self.session: str = request(kernel).get("header", {}).get("session", "")  # names the page that ran the cell
         self.heard: dict[str, float] = {}  # when each page last sent a widget message
         self.greeted = 0.0  # when another page last connected

@@ -11,7 +11,7 @@ from ..._util.text import shorten
 from ...chat import Chat
 from ...engine.run import Reply, Run, Task
 from ...errors import NbtoolsError
-from ..kernel.pump import request
+from ..kernel.pump import request, vanished_cells
 from .page import Cell, Execution, Page
 from .setup_log import SetupLog
 from .tracebacks import short_traceback
@@ -62,7 +62,8 @@ class Follower:
             self.left_over = {}
         elif page.from_top:
             self.setup.go_on()
-        deleted = {*execution.deleted} - {cell.id for cell in page.batch} - {execution.cell_id}
+        deleted = {*execution.deleted, *vanished_cells} - {cell.id for cell in page.batch} - {execution.cell_id}
+        vanished_cells.clear()
         leaving = [run for run in conversation.runs if run.origin.cell in deleted]
         if deleted:
             conversation.drop([run.number for run in self._known_runs() if run.origin.cell in deleted])

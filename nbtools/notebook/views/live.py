@@ -11,7 +11,7 @@ from ...events import CallDecided, Event
 from ...ui.base import Question
 from ..cards.deck import Deck
 from ..kernel import publisher
-from ..kernel.pump import Pump
+from ..kernel.pump import Pump, vanished_cells
 from ..transcript import html
 from ..transcript.pieces import Piece
 from ..transcript.sheet import ROOM, WIDGET, Sheet
@@ -190,6 +190,9 @@ class LiveView(StaticView):
             match self._presence.check(self._deck.waiting, self._deck.drawn):
                 case Missing.CLEARED:
                     self._draw_anew()
+                case Missing.CELL_GONE:
+                    vanished_cells.add(self._pump.cell_id)
+                    self._give_up(PAGE_LOST)
                 case Missing.PAGE_LOST:
                     self._give_up(PAGE_LOST)
                 case Missing.CANNOT_DRAW:

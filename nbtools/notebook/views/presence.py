@@ -22,6 +22,7 @@ class Missing(Enum):
 
     CLEARED = auto()
     CANNOT_DRAW = auto()
+    CELL_GONE = auto()
     PAGE_LOST = auto()
 
 
@@ -96,7 +97,7 @@ class Presence:
         if (heard := pump.heard.get(pump.session, 0)) > since:
             if time.monotonic() < heard + RETRY_S:  # A page that has just woken has yet to draw.
                 return None
-            return Missing.PAGE_LOST if self._was_cleared else Missing.CANNOT_DRAW
+            return Missing.CELL_GONE if self._was_cleared else Missing.CANNOT_DRAW
         if max(pump.heard.values(), default=0) > since:
             return Missing.PAGE_LOST
         if has_widgets:  # It is asleep or closed. Whichever page comes next either draws the card or replaces this one.
