@@ -297,6 +297,15 @@ def test_printed_output_is_sent_only_in_place_of_nothing(value, sent):
     assert (record.sent.text, record.printed) == (sent, "Привет\n")
 
 
+def test_a_progress_bar_does_not_crowd_out_what_is_printed_after_it():
+    def train():
+        for step in range(1, 501):
+            print(f"\r\x1b[32mstep {step}\x1b[0m", end="")
+        print("\r\nloss 0.25\r")
+
+    assert run(train, max_result_chars=100).sent.text == "step 500\nloss 0.25"
+
+
 def picture(kind):
     buffer = io.BytesIO()
     Image.new("RGB", (3, 2)).save(buffer, kind)

@@ -287,6 +287,41 @@ def test_a_type_that_pydantic_alone_would_not_fill_from_json_works(kind, given, 
     assert got == value and type(got) is type(value)
 
 
+def query(dsn: str, sql: str, rows: int = 1):
+    """Runs a query."""
+    return dsn
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        functools.cache(functools.partial(query, dsn="hunter22")),
+        functools.partial(tool(functools.partial(query, dsn="hunter22")), rows=2),
+        functools.update_wrapper(functools.partial(query, "hunter22"), query),
+    ],
+)
+def test_what_a_partial_has_fixed_stays_closed_under_any_wrapper(function):
+    made = tool(function, name="f")
+    assert made.description == "Runs a query." and "dsn" not in properties(made)
+    assert run(made, {"sql": "s"}).result == "hunter22"
+    assert run(made, {"sql": "s", "dsn": "other"}).status == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("kind", "note"),
+    [
+        ("str, upper case", "Where. (str, upper case)"),
+        ("IATA code", "Where. (IATA code)"),
+        ("list of str or None, optional", "Where."),
+    ],
+)
+def test_words_beside_a_docstrings_type_are_sent(kind, note):
+    def fly(city): ...
+
+    fly.__doc__ = f"Flies.\n\nArgs:\n    city ({kind}): Where."
+    assert properties(fly)["city"]["description"] == note
+
+
 def test_any_parameter_name_works():
     def f(self: int, model_config: int, schema: int, _hidden: int, func: int, город: int, title: int, properties: int):
         return [self, model_config, schema, _hidden, func, город, title, properties]

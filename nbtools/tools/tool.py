@@ -13,8 +13,8 @@ from .._util.text import Json, digest
 from ..calls import ToolCall
 from ..errors import SettingError, ToolDefinitionError
 from .functions import langchain, reloads
-from .functions.binding import Bound, fitted, parameters_of
-from .functions.parameters import read_function
+from .functions.binding import Bound, fitted
+from .functions.parameters import parameters_of, read_function
 from .functions.sources import Version, reread, source_of
 from .kinds import is_a
 from .names import VALID_NAME
@@ -98,20 +98,18 @@ class Tool:
         inner = function.func if isinstance(function, partial) else function
         self.function = self.__wrapped__ = function
         self.__doc__ = inner.__doc__
-        self._first_class = type(
-            getattr(inner, "__self__", None)
-        )  # %autoreload updates a method only while this lives.
+        # %autoreload updates a method only while its first class lives.
+        self._first_class = type(getattr(inner, "__self__", None))
         self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         self._own_schema = schema
         self._own_description: str | None = None
-        self._reading = self._read(source_of(inner) if source is None else source)
+        self._reading = self._read(source_of(function) if source is None else source)
         self._set(options)
         self._inherited = {name: getattr(self, name) for name in _POLICY}  # Those that a reload may change.
 
     def _read(self, source: str, annotations: Json | None = None) -> _Reading:
         function = self.function
-        inner = function.func if isinstance(function, partial) else function
-        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
         description, schema = "", self._own_schema
         if schema is None:

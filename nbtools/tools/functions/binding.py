@@ -1,6 +1,5 @@
 """Fits a function to a schema, and to one call's arguments."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from ..._util.text import Json
 from ...errors import ToolDefinitionError
 from ..schemas.portable import portable
 from ..schemas.schema import Schema
+from .parameters import parameters_of
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,3 @@ def fitted(schema: Schema, function: Callable[..., Any], name: str) -> Schema:
             "The function gets the arguments by name, so give both the same names."
         )
     return schema.without(p.name for p in parameters if p.default is not p.empty and p.name not in declared)
-
-
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (ValueError, NameError):  # It is a builtin or, since Python 3.14, has an annotation that cannot be read.
-        return []

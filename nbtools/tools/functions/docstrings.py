@@ -9,6 +9,7 @@ _PARAMETER_TITLES = "Args|Arguments|Parameters|Params|Other Parameters|Keyword A
 _EMPTY_SECTION = re.compile(
     rf"^(?:{_PARAMETER_TITLES})(?::[ ]*$(?!\s*\n[ \t]+\S)|[ ]*\n-+[ ]*$(?=\s*\Z|\n\n|\n.+\n---))", re.MULTILINE
 )
+_MORE_THAN_A_TYPE = re.compile(r"""[{'"]|\b\d|\b(?!(?:of|or|default)\b)\w+ (?!(?:of|or)\b)\w""")
 
 
 def split(text: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
@@ -33,8 +34,8 @@ def split(text: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
 
 
 def _note(entry: Any) -> str:
-    """A type is left to the annotation, unless it lists choices or has a figure, as in `{'fast', 'slow'}`."""
-    kind = f"({entry.type_name})" if re.search(r"""[{'"]|\b\d""", entry.type_name or "") else ""
+    """A type is left to the annotation, unless it says more, as `{'fast', 'slow'}` and `str, upper case` do."""
+    kind = f"({entry.type_name})" if _MORE_THAN_A_TYPE.search(entry.type_name or "") else ""
     return " ".join(f"{entry.description or ''} {kind}".split())
 
 

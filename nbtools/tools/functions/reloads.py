@@ -33,9 +33,8 @@ def earlier_versions(tool: Any, function: Callable[..., Any]) -> list[Any]:
     known = _definitions.get(key)
     if known is None or known.scope is not scope:
         tools: WeakSet[Any] = WeakSet()
-    elif (
-        known.spec is scope["__spec__"]
-    ):  # It is defined twice, as in a loop, so its name does not tell which is which.
+    elif known.spec is scope["__spec__"]:
+        # It is defined twice, as in a loop, so its name does not tell which is which.
         known.tools.clear()
         return []
     else:

@@ -11,9 +11,12 @@ from typing import Any
 
 from ..._util.text import digest
 
+MAX_LAYERS = 100  # A proxy may claim to wrap something without end.
+
 
 def source_of(function: Callable[..., Any]) -> str:
-    if not (inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")):
+    function = layers(function)[-1]
+    if not (inspect.isroutine(function) or inspect.isclass(function)):
         function = type(function).__call__
     try:
         return inspect.cleandoc("\n" + inspect.getsource(function))
@@ -24,27 +27,22 @@ def source_of(function: Callable[..., Any]) -> str:
         return f"# No source. Code {digest(code and (code.co_code.hex(), code.co_names), constants)[:16]}"
 
 
-def functions_behind(function: Any) -> list[FunctionType]:
-    """The Python functions that a callable leads to through partials, methods and decorators, outermost first."""
-    found: list[FunctionType] = []
-    while not any(function is seen for seen in found):
-        if isinstance(function, FunctionType):
-            found.append(function)
-        if isinstance(function, partial):
-            function = function.func
-        elif isinstance(function, MethodType):
-            function = function.__func__
-        elif hasattr(function, "__wrapped__"):
-            function = inspect.unwrap(function)
-        elif isinstance(own := inspect.getattr_static(function, _entry_point(function), None), FunctionType):
-            function = own
-        else:
-            break
+def layers(function: Any) -> list[Any]:
+    """A callable, and each that it leads to through partials and decorators, outermost first."""
+    found = [function]
+    while len(found) < MAX_LAYERS and (isinstance(function, partial) or hasattr(function, "__wrapped__")):
+        function = function.func if isinstance(function, partial) else function.__wrapped__
+        found.append(function)
     return found
 
 
-def _entry_point(function: Any) -> str:
-    return "__init__" if inspect.isclass(function) else "__call__"
+def functions_behind(function: Any) -> list[FunctionType]:
+    """The Python functions among its layers, with those that a method, a class or a callable object runs."""
+    found = layers(function)
+    entry_point = "__init__" if inspect.isclass(found[-1]) else "__call__"
+    found += layers(inspect.getattr_static(found[-1], entry_point, None))
+    unbound = (layer.__func__ if isinstance(layer, MethodType) else layer for layer in found)
+    return [layer for layer in unbound if isinstance(layer, FunctionType)]
 
 
 class Version:

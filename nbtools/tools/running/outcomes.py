@@ -11,7 +11,7 @@ from ..results.cursors import read_stream
 from ..results.cutting import cut, cut_point
 from ..results.render import render
 from .invoke import Outcome
-from .outputs import DisplayedValue, hidden, still_shown
+from .outputs import DisplayedValue, as_seen, hidden, still_shown
 
 NOTHING = "Done. The tool returned nothing."
 MAX_ERROR = 2000  # characters
@@ -82,5 +82,5 @@ def _value_of(output: Printed | Displayed) -> Any:
     from ..results.displays import form_of_bundle
 
     if isinstance(output, Printed):
-        return output.text.strip("\n")
+        return as_seen(output.text).strip("\n")
     return output.value if isinstance(output, DisplayedValue) else form_of_bundle(output.data)

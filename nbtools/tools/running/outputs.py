@@ -1,5 +1,6 @@
 """What one call has printed and displayed: in order, with secrets hidden, and bounded in memory."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,8 @@ from ...calls import Cleared, Displayed, Output, Printed
 
 KEPT = 1_000_000  # About this many characters are kept from each end of a call's output.
 GAP = Printed("\n[Output is left out here, as there was too much to keep.]\n")
+
+_STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -135,3 +138,12 @@ def _joined(outputs: Iterable[Output]) -> Iterator[Output]:
 
 def printed_text(outputs: Sequence[Output]) -> str:
     return "".join(output.text for output in outputs if isinstance(output, Printed))
+
+
+def unstyled(text: str) -> str:
+    return _STYLING.sub("", text)
+
+
+def as_seen(text: str) -> str:
+    """Printed text without its colours, and with only the last state of each line that a progress bar wrote over."""
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in unstyled(text).split("\n"))
