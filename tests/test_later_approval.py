@@ -230,3 +230,31 @@ def test_a_second_resume_does_not_send_a_later_mail_again_in_other_words():
     with pytest.raises(ApprovalRequired, match="another copy of this conversation"):
         resume(chat)
     assert paid == [5, "Refunded.", 6, "Here is your receipt."]
+
+
+def test_a_decision_that_is_delivered_twice_does_not_start_an_unfinished_call_again():
+    def crash():
+        paid.append(1)
+        raise KeyboardInterrupt
+
+    model, tools = ScriptedModel(call("crash"), "Done"), [tool(crash, once=True)]
+    with pytest.raises(ApprovalRequired):
+        (chat := Chat(model, tools=tools)).ask("Go")
+    again = Approve(again=True)
+    for decision, ending in [(Approve(), KeyboardInterrupt), (again, KeyboardInterrupt), (again, ApprovalRequired)]:
+        with pytest.raises(ending):
+            Chat.loads(chat.dumps(), model, tools=tools).resume(decisions={"call_0_0": decision})
+    assert paid == [1, 1]
+    with pytest.raises(KeyboardInterrupt):
+        Chat.loads(chat.dumps(), model, tools=tools, approver=lambda _: again).resume()
+
+
+def test_what_a_later_review_withheld_is_not_stored_with_an_earlier_result():
+    seen = []
+    note = tool(lambda word: seen.append(word.upper()) or seen, name="note", approve="auto", review=True)
+    model = ScriptedModel(call("note", word="open"), call("note", word="private"), "Ok")
+    chat = Chat(model, tools=[note], reviewer=lambda _, result: Reject() if "PRIVATE" in result.text else Approve())
+    chat.ask("Go")
+    assert "OPEN" in chat.dumps() and "PRIVATE" not in chat.dumps()
+    seen.pop()
+    assert Chat.loads(chat.dumps()).calls.result[0] == ["OPEN"]

@@ -86,6 +86,20 @@ def test_an_instance_that_was_pointed_at_another_customer_is_not_the_same():
     assert len(set(account.log)) == 2
 
 
+def test_a_fork_with_another_customers_tool_does_not_get_the_first_ones_result():
+    ann, bob = ([tool(Account(who).cancel, once=True)] for who in ("Ann", "Bob"))
+    with pytest.raises(ApprovalRequired):
+        (chat := Chat(ScriptedModel(call("cancel"), "Ok"), tools=ann)).ask("Go")
+    assert [chat.fork(approver=approve_all).resume().calls[0].status for _ in range(2)] == ["ok", "reused"]
+    with pytest.raises(ApprovalRequired, match="another object"):
+        chat.fork(approver=approve_all, tools=bob).resume()
+
+
+def test_a_later_reading_of_the_clock_does_not_make_a_new_operation():
+    first, second = (partial(cancel, "Ann", datetime(2027, 1, 1, 9, 0, n, 500)) for n in (1, 2))
+    assert [attempt(first)[0], attempt(second)] == ["ok", "cannot tell"]
+
+
 def test_a_renewed_key_does_not_make_a_new_operation():
     attempt(partial(cancel, "Ann", token="old"))
     assert attempt(partial(cancel, "Ann", token="new")) == "cannot tell"
@@ -121,6 +135,7 @@ def pay(amount: Decimal = Decimal(0), to: Address | None = None, at: datetime | 
         [{}, {"amount": "0.00"}, {"to": None}, {"tags": []}],
         [{"to": {"city": "Oslo"}}, {"to": {"country": "NO", "city": "Oslo"}}],
         [{"at": "2027-01-01T12:00:00Z"}, {"at": "2027-01-01T13:00+01:00"}],
+        [{"at": "0001-01-01T00:00+01:00"}, {"at": "0001-01-01T01:00+02:00"}],
         [{"tags": ["a", "b"]}, {"tags": ["b", "a"]}],
     ],
     ids=str,
@@ -198,6 +213,17 @@ def test_new_wording_from_the_same_prompt_in_the_same_notebook_is_asked_about(sh
     assert ask("Mail Eve", "Hi Eve") == ["ok"]
     monkeypatch.setenv("JPY_SESSION_NAME", "/books/b.ipynb")
     assert ask("Mail them", "Hello, Bob!") == ["ok"]
+
+
+def test_a_prompt_that_was_finished_from_a_saved_chat_is_still_that_prompt(shell, monkeypatch):
+    monkeypatch.setenv("JPY_SESSION_NAME", "/books/a.ipynb")
+    bodies = iter(["Hi Ann", "Hello Ann"])
+    model, tools = ScriptedModel(lambda _: call("send", body=next(bodies)), "Sent."), [tool(send, once=True)]
+    with pytest.raises(ApprovalRequired):
+        (chat := Chat(model, tools=tools)).ask("Mail Ann")
+    Chat.loads(chat.dumps(), model, tools=tools, approver=approve_all).resume()
+    with pytest.raises(ApprovalRequired, match="same prompt in this notebook"):
+        Chat(model, tools=tools, approver=approve_all).ask("Mail Ann")
 
 
 def test_outside_a_notebook_equal_prompts_may_ask_for_different_things():

@@ -38,7 +38,7 @@ def by_value(value: Any) -> Any:
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, datetime) and value.tzinfo:
-        return str(value.astimezone(UTC))
+        return str(value - datetime.min.replace(tzinfo=UTC))  # unlike a change of zone, this cannot overflow
     if (fields := fields_of(value)) is not None:
         return {str(by_value(name)): by_value(item) for name, item in fields.items()}
     if isinstance(value, set | frozenset):
@@ -171,7 +171,8 @@ class BoundValues:
 
     def _walk_partial(self, pairs: list[tuple[Any, Any]]) -> None:
         for name, value in pairs:
-            if SECRET_PARAMETER.search(str(name)):  # a key that was renewed does not make a payment a new one
+            # A key that was renewed, or a later `now()`, does not prove that a payment is a new one.
+            if SECRET_PARAMETER.search(str(name)) or _is_clock_reading(value):
                 self._contents({name: value})
             elif _is_constant(value):
                 self.constants.append([name, by_value(value)])

@@ -70,7 +70,7 @@ def judge_repeat(
     An approval that came with a saved chat may have been `used_before`, on the same text.
     """
     if used_before:
-        return "reuse"
+        return "reuse" if now and now.result else "undecided"
     if now is None:
         # Whoever approved a repeat without `again` meant to reuse a result, not to run an edited call.
         return "run" if approval.again or not seen else "ask again"

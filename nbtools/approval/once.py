@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from .._util.text import Json, canonical, digest
-from ..calls import Operation, ToolCall
+from ..calls import Approve, Operation, ToolCall
 from ..storage.journal import Intent, Journal, Lead, Match
 from ..tools.tool import Tool
 from .bound_values import BoundValues
@@ -16,6 +16,7 @@ from .written_keys import respelled_keys, written_key
 # Each kind of likeness to an earlier call that proves nothing, with the strongest first.
 _OTHER_TOOL = "it had the same arguments, but its tool was another object, closure or instance, or has changed."
 DOUBTS = {
+    "call, other data": _OTHER_TOOL,
     "data": _OTHER_TOOL,
     "values": _OTHER_TOOL,
     "unbound": "it had the same arguments, and the journal does not say what its tool was bound to.",
@@ -42,6 +43,10 @@ class OnceCall:
 
     def __init__(self, journal: Journal, tool: Tool, binding: BoundValues, call: ToolCall, origin: Provenance) -> None:
         self._journal, self._tool, self._binding, self._call = journal, tool, binding, call
+        # It names this very call, in every copy of its run.
+        self._place = digest(
+            tool.name, binding.constants, origin.run, len(origin.replies), origin.index, origin.proposed
+        )
         values = self._values(call)
         key = digest(values, binding.identity_hash)
         marks = self._marks(values, origin)
@@ -64,7 +69,8 @@ class OnceCall:
         """For each kind of likeness, a hash that another call with that likeness shares."""
         name, constants = self._tool.name, self._binding.constants
         shared = {
-            "call": digest(name, constants, origin.run, (len(origin.replies), origin.index), origin.proposed),
+            "call": digest(self._place, self._binding.own_data_hash),
+            "call, other data": self._place,
             "data": digest(values, self._binding.own_data_hash),
             "values": values,
             "edited": values,
@@ -104,16 +110,20 @@ class OnceCall:
         mine, theirs = (canonical(arguments)[:1000] for arguments in (self._call.arguments, match.operation.arguments))
         return match.key == self._intent.key, SequenceMatcher(None, mine, theirs).ratio(), match.operation.started
 
-    @property
-    def has_run(self) -> bool:
-        """Whether this very call has run to its end, as when a saved chat is resumed for the second time."""
-        return self._likeness == "call" and bool(self.earlier and self.earlier.result)
+    def has_used(self, approval: Approve) -> bool:
+        """Whether a late approval is spent on this very call, as when a saved chat is resumed for the second time."""
+        if self._likeness == "call" and self.earlier and self.earlier.result:
+            return True
+        return approval.again and bool(self._journal.find([Lead("again", digest("again", self._place))]))
 
-    def begin(self, secrets: list[str]) -> Operation | None:
+    def begin(self, secrets: list[str], late_again: bool) -> Operation | None:
         """Put the intent on disk. None if another kernel has acted since the journal was read."""
         # A second try at an unknown outcome keeps its idempotency key, so that the service can tell. A call that may
         # be another's must not have it, or the service would skip that call.
         earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "data") else None
         id_ = earlier.id if earlier and not earlier.result else str(uuid.uuid4())
         attempt = earlier.attempt + 1 if earlier else 1
-        return self._journal.begin(self._intent, id_, attempt, self._leads, self._matches, secrets)
+        marks = [*self._intent.marks, digest("again", self._place)] if late_again else self._intent.marks
+        return self._journal.begin(
+            replace(self._intent, marks=marks), id_, attempt, self._leads, self._matches, secrets
+        )

@@ -68,7 +68,7 @@ def _spellings(value: Any) -> list[Any]:
         texts = [f"{value.normalize():f}", *(f"{value:.{places}f}" for places in range(1, 5))]
         return [float(value), *dict.fromkeys(text for text in texts if Decimal(text) == value)]
     if isinstance(value, datetime):
-        moments = [value, value.astimezone(UTC)] if value.utcoffset() else [value]
+        moments = [value, value.astimezone(UTC)] if value.utcoffset() and 1 < value.year < 9999 else [value]
         texts = [moment.isoformat(timespec=unit) for moment in moments for unit in ("auto", "minutes", "milliseconds")]
         return [*texts, *(text.replace("+00:00", "Z") for text in texts if text.endswith("+00:00"))]
     if isinstance(value, uuid.UUID):

@@ -10,6 +10,7 @@ from ..errors import ApprovalRequired
 from ..events import Notice
 from .call_state import CallState
 from .context import Context
+from .host import find_host
 from .run import Run
 
 
@@ -28,9 +29,10 @@ class Repeats:
         name, earlier = call.tool.name, once.earlier
         if edited and by in ("approver", "resume") and not approval.again:
             seen = earlier  # asked again, a program might edit its own edit, and so make a repeat look new
-        verdict = judge_repeat(approval, seen, earlier, used_before=by == "resume" and once.has_run)
+        used_before = by == "resume" and once.has_used(approval)
+        verdict = judge_repeat(approval, seen, earlier, used_before)
         if verdict == "run":
-            call.operation = once.begin(self._context.secrets)
+            call.operation = once.begin(self._context.secrets, late_again=by == "resume" and approval.again)
             if earlier and call.operation:
                 self._context.emit(Notice(f"{name} was told to run again. {earlier}"))
             return call.operation is not None
@@ -38,10 +40,8 @@ class Repeats:
             return False
         if verdict == "undecided":
             call.question = None  # or its answer would be taken again on a resume
-            reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
             raise ApprovalRequired(
-                f"{name}: {earlier} Check what took effect, then resume, and choose "
-                f"Run again (Approve(again=True)){reuse} or Reject."
+                f"{name}: {earlier} Check what took effect, then resume, and {_choices(earlier, used_before)}"
             )
         call.reuse(earlier)
         return True
@@ -51,7 +51,15 @@ class Repeats:
         # A %%ask cell is one prompt whatever its variables hold, and a mended comma does not make it another.
         typed = origin.source.partition("%%ask")[2].partition("\n")[2] if run.task.on_page else ""
         words = re.findall(r"\w+", (typed or run.prompt).casefold())
-        prompt = digest(origin.notebook, words, origin.row) if origin.notebook else ""
+        notebook = origin.notebook or find_host().origin().notebook  # a saved chat does not say
+        prompt = digest(notebook, words, origin.row) if notebook else ""
         replies = [f"{run.id} {message.digest}" for message in run.settled if message.role == "assistant"]
         provenance = Provenance(call.suggested, run.id, replies, call.index, prompt)
         return OnceCall(self._context.journal, call.tool, call.bound_values, call.as_call(), provenance)
+
+
+def _choices(earlier: Operation, used_before: bool) -> str:
+    if used_before:
+        return "decide on a card or with an approver: this decision has already started the call once."
+    reuse = ", Reuse result (Approve(reuse=True))" if earlier.result else ""
+    return f"choose Run again (Approve(again=True)){reuse} or Reject."

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .._util.text import Json
+from .._util.text import Json, as_text
 from ..calls import CallRecord
 from ..errors import StorageError
 from ..messages import Message, Shortening
-from ..tools.results.render import CUT
 from ..usage.attribution import Weights
 from ..usage.rows import Usage
 from . import codec
@@ -60,9 +59,13 @@ def dumps(saved: Saved, secrets: list[str]) -> str:
 
 def _storable(record: CallRecord) -> Any:
     """The tool's value if it is plain JSON, and all of it was released. Otherwise the text that the model got."""
-    text = record.sent and record.sent.text
-    partly_released = record.reviewed and CUT in (text or "")
-    return record.result if not partly_released and codec.is_plain_json(record.result) else text
+    value, sent = record.result, record.sent
+    if not codec.is_plain_json(value):
+        return sent and sent.text
+    # A review saw only the text. The value may have been cut for it, or be a list that has grown since.
+    if sent and record.reviewed and value is not None and not sent.text.endswith(as_text(value)):
+        return sent.text
+    return value
 
 
 def loads(text: str, where: str) -> Saved:
