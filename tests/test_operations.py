@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import uuid
+import weakref
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -436,3 +437,12 @@ def test_only_so_much_of_a_large_or_endless_object_is_read():
     cart.history.append(cart.history)
     BoundValues(cart.checkout)
     assert 0 < sum(read) <= 20_000
+
+
+def test_data_that_a_tool_was_bound_to_is_not_kept_for_ever():
+    customer = Customer("Ann")
+    gone = weakref.ref(customer)
+    BoundValues(partial(cancel, {"customer": customer}))
+    del customer
+    BoundValues(cancel)
+    assert gone() is None

@@ -4,9 +4,8 @@ import dataclasses
 import inspect
 import re
 import uuid
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +17,7 @@ from typing import Any
 from .._util.text import SECRET_PARAMETER, Json, digest
 from ..tools.kinds import fields_of
 from ..tools.tool import Tool
+from .tokens import release_unused, token_of
 
 _ATOMS = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum, type(None))
 
@@ -25,7 +25,6 @@ MAX_DEPTH, MAX_ITEMS = 6, 20_000  # of all the data that a function holds; beyon
 
 _ID = re.compile(r"(^|_)(id|no|number|pk)$", re.IGNORECASE)
 
-_tokens: dict[int, tuple[Callable[[], object], str]] = {}  # for each object that has been met, by its id
 _origins: dict[str, str] = {}  # for each state that a tool's call left, the state that it began in
 
 
@@ -97,6 +96,7 @@ class BoundValues:
         self._seen: set[int] = set()
         self._room = MAX_ITEMS
         self._states: list[tuple[str, str]] = []  # for each hash, the state now and the state that it began in
+        release_unused()
         self._walk(function, held=False)
 
         data = digest(self.constants, self._captured, self._data)
@@ -165,7 +165,7 @@ class BoundValues:
             self._name = self._name if held else value.__name__
             self._walk(value.__self__)
         else:
-            self._holders.append(_token(value))
+            self._holders.append(token_of(value))
             is_container = isinstance(value, Mapping | list | tuple | set | deque)
             self._data += [type(value).__name__, self._contents(value if is_container else _attributes(value))]
 
@@ -188,7 +188,7 @@ class BoundValues:
             return by_value(value)
         items = value if isinstance(value, list | tuple | set | frozenset | deque) else fields_of(value)
         if items is None:
-            self._volatile.append(_token(value))
+            self._volatile.append(token_of(value))
             return self._contents(_labels(value), min(depth, MAX_DEPTH)) or None
         if depth > MAX_DEPTH or len(items) > self._room:
             return len(items)
@@ -220,15 +220,3 @@ def closure_of(function: Any) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             yield cell.cell_contents
-
-
-def _token(value: object) -> str:
-    """Unlike its id, this passes to no other object, in this process or the next."""
-    known = _tokens.get(id(value))
-    if known is None or known[0]() is not value:
-        try:
-            reference: Callable[[], object] = weakref.ref(value)
-        except TypeError:  # a list or a dict can only be held
-            reference = lambda: value  # noqa: E731
-        known = _tokens[id(value)] = (reference, uuid.uuid4().hex)
-    return known[1]

@@ -43,34 +43,29 @@ class OnceCall:
 
     def __init__(self, journal: Journal, tool: Tool, binding: BoundValues, call: ToolCall, origin: Provenance) -> None:
         self._journal, self._tool, self._binding, self._call = journal, tool, binding, call
-        # It names this very call, in every copy of its run.
-        self._place = digest(
-            tool.name, binding.constants, origin.run, len(origin.replies), origin.index, origin.proposed
-        )
-        values = self._values(call)
-        key = digest(values, binding.identity_hash)
-        marks = self._marks(values, origin)
-        self._leads = self._leads_to(key, marks, origin)
-        if canonical(origin.proposed) == canonical(call.arguments):
-            del marks["edited"]
-        else:  # the proposal leads here too
-            marks["edited"] = digest("edited", self._values(replace(call, arguments=origin.proposed)))
-        self._intent = Intent(key, tool.name, tool.fingerprint, call.arguments, [*marks.values()], origin.replies[-1])
+        self._origin = origin
+        self._values = self._values_of(call)
+        self._key = digest(self._values, binding.identity_hash)
+        place = (origin.run, len(origin.replies), origin.index)
+        self._name = digest(tool.name, binding.constants, place, origin.proposed)  # the same in each copy of its run
+        self._marks = self._likenesses()
+        self._leads = self._ways_to_earlier_calls()
         self._matches = journal.find(self._leads)
         self._likeness = self._matches[0].kind if self._matches else ""
         self.earlier = self._closest()
 
-    def _values(self, call: ToolCall) -> str:
+    def _values_of(self, call: ToolCall) -> str:
         tool, binding = self._tool, self._binding
         own = written_key(tool, call) if callable(tool.once) else binding.values(tool.schema.check(call.arguments))
         return digest(tool.name, binding.constants, own)
 
-    def _marks(self, values: str, origin: Provenance) -> dict[str, str]:
+    def _likenesses(self) -> dict[str, str]:
         """For each kind of likeness, a hash that another call with that likeness shares."""
         name, constants = self._tool.name, self._binding.constants
+        values, origin = self._values, self._origin
         shared = {
-            "call": digest(self._place, self._binding.own_data_hash),
-            "call, other data": self._place,
+            "call": digest(self._name, self._binding.own_data_hash),
+            "call, other data": self._name,
             "data": digest(values, self._binding.own_data_hash),
             "values": values,
             "edited": values,
@@ -82,13 +77,13 @@ class OnceCall:
                 shared["prompt"] = digest(name, constants, origin.prompt)
         return {kind: digest(kind, value) for kind, value in shared.items()}
 
-    def _leads_to(self, key: str, marks: dict[str, str], origin: Provenance) -> list[Lead]:
-        """The ways to an earlier call, with the surest first."""
-        leads = [Lead("same", key, is_key=True)]
+    def _ways_to_earlier_calls(self) -> list[Lead]:
+        """The surest come first."""
+        leads = [Lead("same", self._key, is_key=True)]
         leads += [Lead("unbound" if self._binding.is_bound else "same", old, is_key=True) for old in self._old_keys()]
-        for kind, mark in marks.items():
-            # The model knows of its own earlier calls, so there other words mean another call.
-            leads.append(Lead(kind, mark, but_for=frozenset(origin.replies if kind in ("prompt", "run") else ())))
+        own = frozenset(self._origin.replies)  # the model knows of their calls, so other words mean another call
+        for kind, mark in self._marks.items():
+            leads.append(Lead(kind, mark, but_for=own if kind in ("prompt", "run") else frozenset()))
         return sorted(leads, key=lambda lead: ["call", "same", *DOUBTS].index(lead.kind))
 
     def _old_keys(self) -> list[str]:
@@ -108,13 +103,13 @@ class OnceCall:
 
     def _nearness(self, match: Match) -> tuple[bool, float, Any]:
         mine, theirs = (canonical(arguments)[:1000] for arguments in (self._call.arguments, match.operation.arguments))
-        return match.key == self._intent.key, SequenceMatcher(None, mine, theirs).ratio(), match.operation.started
+        return match.key == self._key, SequenceMatcher(None, mine, theirs).ratio(), match.operation.started
 
     def has_used(self, approval: Approve) -> bool:
         """Whether a late approval is spent on this very call, as when a saved chat is resumed for the second time."""
         if self._likeness == "call" and self.earlier and self.earlier.result:
             return True
-        return approval.again and bool(self._journal.find([Lead("again", digest("again", self._place))]))
+        return approval.again and bool(self._journal.find([Lead("again", digest("again", self._name))]))
 
     def begin(self, secrets: list[str], late_again: bool) -> Operation | None:
         """Put the intent on disk. None if another kernel has acted since the journal was read."""
@@ -123,7 +118,13 @@ class OnceCall:
         earlier = self.earlier if self.earlier and (not self.earlier.doubt or self._likeness == "data") else None
         id_ = earlier.id if earlier and not earlier.result else str(uuid.uuid4())
         attempt = earlier.attempt + 1 if earlier else 1
-        marks = [*self._intent.marks, digest("again", self._place)] if late_again else self._intent.marks
-        return self._journal.begin(
-            replace(self._intent, marks=marks), id_, attempt, self._leads, self._matches, secrets
-        )
+        return self._journal.begin(self._intent(late_again), id_, attempt, self._leads, self._matches, secrets)
+
+    def _intent(self, late_again: bool) -> Intent:
+        tool, call, origin = self._tool, self._call, self._origin
+        marks = [mark for kind, mark in self._marks.items() if kind != "edited"]
+        if canonical(origin.proposed) != canonical(call.arguments):  # the model may propose it again as it was
+            marks.append(digest("edited", self._values_of(replace(call, arguments=origin.proposed))))
+        if late_again:
+            marks.append(digest("again", self._name))
+        return Intent(self._key, tool.name, tool.fingerprint, call.arguments, marks, origin.replies[-1])

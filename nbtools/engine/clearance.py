@@ -11,6 +11,7 @@ from ..approval.reach import once_tool_reached
 from ..calls import Approve, Decider, Decision, Reject, Respond, ToolCall
 from ..errors import ApprovalRequired, StorageError, spell
 from ..events import CallDecided, CallFinished, Notice
+from ..storage.replay import RecordedCall
 from .call_state import CallState
 from .context import Context
 from .questions import Questions
@@ -108,7 +109,8 @@ class Clearance:
                 case gate.Deny():
                     return call.deny()
                 case gate.UseRecorded():
-                    return self._replay(call)
+                    assert recorded
+                    return self._replay(call, recorded.entry)
                 case gate.Allow(by):
                     decision = Approve(recorded.entry.arguments if recorded and by == "replay" else None)
                 case gate.Ask():
@@ -122,10 +124,8 @@ class Clearance:
             self.questions.forget(call)
             must_ask = HISTORY_CHANGED
 
-    def _replay(self, call: CallState) -> None:
-        recorded = self.recording.find(call)
-        assert recorded
-        call.replay(recorded.entry)
+    def _replay(self, call: CallState, entry: RecordedCall) -> None:
+        call.replay(entry)
         if call.status == "replayed" and self._run.origin.row is None:
             how = spell("delete its call line there", "ask with %%ask --again")
             self._context.emit(
