@@ -140,6 +140,8 @@ GROUPS = pd.MultiIndex.from_tuples([("a", 1), ("a", 2)], names=["k", "n"])
         (pd.DataFrame([[5, 6]], columns=GROUPS), "a,a\n1,2\n5,6"),
         (pd.DataFrame([[1, 1.5]], columns=["a", "a"]), "dtypes: a: int64, a: float64\na,a\n1,1.5"),
         (pd.DataFrame({"a": [5, 6]}).iloc[1:], ",a\n1,6"),
+        (pd.Series([5, 6], pd.Index([2**62 + 1, None], object)), "4611686018427387905,5\n<NA>,6"),
+        (pd.Series([datetime(2024, 2, 29)] * 2, ["a", "a"], object), "a,2024-02-29 00:00:00"),
         (pd.DataFrame({"a": [np.array([1 / 3])]}), "[0.3333333333333333]"),
         (pd.DataFrame({"a": pd.Series([], dtype="int64")}), "DataFrame: 0 rows × 1 column\ndtypes: a: int64\na"),
     ],
@@ -468,6 +470,18 @@ def test_a_tool_that_returns_nothing_gives_what_a_person_would_see(shell):
     result = shown(shell, analyse)
     assert result.text == f"start\ndone\n{whole}\n[image 1]" and len(result.images) == 1
     assert shown(shell, lambda: analyse() or 5) == Result("5")
+
+
+def test_a_displayed_array_or_container_gives_the_value_that_it_had_then(shell):
+    array, rows, frame = np.array(NUMBERS), iter([1]), pd.DataFrame({"x": np.arange(100) / 3})
+
+    def show():
+        display.display(array, {"frame": frame, "key": KEY}, Fit([rows]))
+        array[0] = 5
+
+    first, second, third = map(json.loads, shown(shell, show).text.split("\n"))
+    assert first == NUMBERS and second == {"frame": text(frame), "key": "[hidden]"}
+    assert list(third) == ["weights"] and list(rows) == [1]
 
 
 def test_long_output_cannot_crowd_out_the_last_value_or_the_error(shell):

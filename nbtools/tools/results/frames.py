@@ -34,10 +34,12 @@ class TableText:
         previews = [(cells, row) for cells, row in places if not _prints_whole(cells[row], limit)]
         for cells, row in previews:
             cells[row] = write(cells[row], share(limit, len(previews)))
+        pd = sys.modules["pandas"]  # Without a dtype, it would infer one, and could round a number or reword a time.
         for position, cells in columns.items():
-            frame.isetitem(position, sys.modules["numpy"].fromiter(cells, object))
+            frame.isetitem(position, pd.Series(cells, frame.index, dtype=object))
         if frame.index.nlevels == 1 and frame.index.dtype == object:
-            frame = frame.rename(lambda label: label if _prints_whole(label, limit) else write(label, limit))
+            labels = [label if _prints_whole(label, limit) else write(label, limit) for label in frame.index]
+            frame.index = pd.Index(labels, dtype=object, name=frame.index.name, tupleize_cols=False)
         self._table = replace(table, frame=frame)
 
     def within(self, limit: int) -> str:
