@@ -122,6 +122,12 @@ def test_a_missing_value_is_that_rows_error(server, cells):
     assert len(server.requests) == 1
 
 
+def test_a_row_is_named_by_its_label_as_people_write_it(server):
+    chat = server.chat()
+    chat.map(pd.DataFrame({"year": [2026], "city": ["Омск"], "x": [1]}).set_index(["year", "city"]), "{{x}}")
+    assert list(chat.usage.row) == ["(2026, 'Омск')"]
+
+
 def test_no_rows_give_an_empty_frame():
     assert echo().map(frame(""), "{{text}}").shape == (0, 3)
 

@@ -4,6 +4,8 @@ import base64
 import gc
 import io
 import socket
+import subprocess
+import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -116,6 +118,20 @@ def test_a_connection_that_the_server_dropped_costs_no_failure(way, closes):
     model = model_at(url)
     assert [say(model) for _ in range(3)] == ["Hello"] * 3
     assert len(listener.accepted) == 3
+
+
+def test_a_forked_process_does_not_share_its_parents_connection(keep):
+    listener = keep(Listener(greet))
+    program = f"""
+import os, nbtools
+chat = nbtools.Chat("m", base_url="http://127.0.0.1:{listener.port}", journal=False)
+chat.ask("Before the fork")
+if os.fork():
+    os.wait()
+print(chat.ask("After it").text)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60) == "Hello\nHello\n"
+    assert len(listener.accepted) == 2
 
 
 def test_a_new_connection_that_breaks_is_a_failure_of_a_request_that_was_sent(way):

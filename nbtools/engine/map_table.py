@@ -39,17 +39,18 @@ class Prompts:
     """Each row's prompt."""
 
     def __init__(self, table: Any, prompt: str) -> None:
-        if (labels := column_names(table)) is None or isinstance(table, pd.Series):
+        if (columns := column_names(table)) is None or isinstance(table, pd.Series):
             raise SettingError("map takes a DataFrame or another table. For a Series, use series.to_frame().")
         if not isinstance(prompt, str):
             raise SettingError("The prompt must be text, with {{column}} where a row's value goes.")
         self.text, self._template = prompt, Template(prompt)
         if not self._template.names:
             raise SettingError("The prompt names no column, so each row would get the same one. Add {{column}}.")
-        chosen = {name: _label(labels, name) for name in self._template.names}
+        chosen = {name: _label(columns, name) for name in self._template.names}
         frame = table if isinstance(table, pd.DataFrame) else as_pandas(table, list(dict.fromkeys(chosen.values())))
         assert frame is not None
         self.index = frame.index
+        self.labels = [str(label) for label in frame.index]
         self._cells = {name: list(frame[label].array) for name, label in chosen.items()}
         for name, cells in self._cells.items():
             _refuse_file_names(name, cells)

@@ -78,7 +78,7 @@ class MapJob:
 
     def _number_equal_rows(self) -> Iterator[Occurrence]:
         asked, seen = self._asked(), Counter[tuple[str, str]]()
-        for label, fingerprint in zip(map(str, self._prompts.index), self._prompts.fingerprints, strict=True):
+        for label, fingerprint in zip(self._prompts.labels, self._prompts.fingerprints, strict=True):
             seen[label, fingerprint] += 1
             yield self._context.memory.occurrences.of_row(asked + fingerprint, (label, seen[label, fingerprint]))
 
@@ -161,7 +161,7 @@ class MapJob:
 
     def _begin(self, position: int) -> Run:
         context, stopped = self._context, self._rows[position].stopped
-        origin = replace(self._origin, row=str(self._prompts.index[position]))
+        origin = replace(self._origin, row=self._prompts.labels[position])
         if stopped:
             run = stopped.fork(context.memory.ledger.new_run())
             run.origin, run.output, run.usage = origin, self.output, []

@@ -21,6 +21,7 @@ class Route:
     origin: str = field(repr=False)
     proxy: str | None = field(repr=False)  # it may hold a password
     tls: ssl.SSLContext
+    process: int = field(default_factory=os.getpid)  # after a fork, two would read each other's replies
 
 
 def route_to(url: str) -> Route:
