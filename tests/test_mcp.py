@@ -7,6 +7,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -58,6 +59,13 @@ def test_a_servers_tool_is_checked_edited_and_run_like_any_other(shop):
     good, bad = run_calls(shop, call("price", name="tea"), call("price", name=1), approver=lambda _: edit)
     assert (good.result, bad.status) == ("чай: 6 ₽", "invalid")
     assert shop.tools[0].description == "The price of an item."
+
+
+def test_a_parallel_tool_stays_in_this_process_on_an_executor_of_others(shop):
+    price = shop.tools[0].with_options(parallel=True)
+    with ProcessPoolExecutor(1) as pool:
+        records = run_calls([price], call("price", name="tea"), call("price", name="jam"), executor=pool)
+    assert [record.result for record in records] == ["tea: 3 ₽", "jam: 3 ₽"]
 
 
 def test_a_tool_asks_though_its_server_calls_it_harmless(shop):

@@ -142,6 +142,7 @@ GROUPS = pd.MultiIndex.from_tuples([("a", 1), ("a", 2)], names=["k", "n"])
         (pd.DataFrame({"a": [5, 6]}).iloc[1:], ",a\n1,6"),
         (pd.Series([5, 6], pd.Index([2**62 + 1, None], object)), "4611686018427387905,5\n<NA>,6"),
         (pd.Series([datetime(2024, 2, 29)] * 2, ["a", "a"], object), "a,2024-02-29 00:00:00"),
+        (pd.crosstab(["a"], [7], rownames=["k"], colnames=["month"]), "columns are values of: month\nk,7\na,1"),
         (pd.DataFrame({"a": [np.array([1 / 3])]}), "[0.3333333333333333]"),
         (pd.DataFrame({"a": pd.Series([], dtype="int64")}), "DataFrame: 0 rows × 1 column\ndtypes: a: int64\na"),
     ],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..._util.text import Json
@@ -21,6 +22,10 @@ class Bound:
 
     def __call__(self) -> Any:
         return self.function(*self.positional, **self.named)
+
+
+class Local(partial[Any]):
+    """A function that uses a connection of this process, and so is never sent to a worker in another."""
 
 
 def fitted(schema: Schema, function: Callable[..., Any], name: str) -> Schema:

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from ..._util.text import hide, pretty, redact, shorten
 from ...errors import NbtoolsError, SettingError, ToolDefinitionError
 from ...messages import Result
+from ..functions.binding import Local
 from ..names import accepted_name
 from ..secrets import secrets_of
 from ..tool import Options, Tool
@@ -138,7 +139,7 @@ class McpServer:
             definition = {"name": remote.name, "description": remote.description, "input_schema": remote.input_schema}
             definition = hide(definition, self._secrets)
             try:
-                adopted = Tool.from_schema(definition, partial(self._call, remote.name), name=name)
+                adopted = Tool.from_schema(definition, Local(self._call, remote.name), name=name)
             except ToolDefinitionError as error:
                 warnings.warn(f"An MCP tool is left out. {error}", stacklevel=1)
                 continue

@@ -28,7 +28,9 @@ class TableText:
 
     def __init__(self, table: Excerpt, limit: int, write: Callable[[Any, int], str]) -> None:
         frame = table.frame.copy(deep=False)
-        self._dtypes = ", ".join(f"{name}: {dtype}" for name, dtype in frame.dtypes.items())
+        self._heading = "dtypes: " + ", ".join(f"{name}: {dtype}" for name, dtype in frame.dtypes.items())
+        if frame.columns.name is not None:  # A pivot table has one, and CSV has no place for it.
+            self._heading += f"\ncolumns are values of: {frame.columns.name}"
         columns = {n: list(frame.iloc[:, n]) for n, dtype in enumerate(frame.dtypes) if dtype.kind == "O"}
         places = product(columns.values(), range(len(frame)))
         previews = [(cells, row) for cells, row in places if not _prints_whole(cells[row], limit)]
@@ -55,7 +57,7 @@ class TableText:
         plain_index = table.is_numbered and not note and list(frame.index) == list(range(len(frame)))
         with full_precision():
             csv = frame.to_csv(index=not plain_index, na_rep="<NA>", lineterminator="\n")
-        return "\n".join(filter(None, [table.shape, f"dtypes: {self._dtypes}", note and f"[{note}]", csv.rstrip("\n")]))
+        return "\n".join(filter(None, [table.shape, self._heading, note and f"[{note}]", csv.rstrip("\n")]))
 
 
 def _prints_whole(value: Any, limit: int, depth: int = 12) -> bool:

@@ -5,14 +5,14 @@ import io
 import pickle
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
 
 from ...calls import ToolCall
-from ..functions.binding import Bound
+from ..functions.binding import Bound, Local
 from ..tool import Tool
 from .copies import Copies
 from .invoke import Outcome, finish, invoke
@@ -29,6 +29,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def submit(executor: Executor, function: Callable[[], Any], call: ToolCall, private: bool = False) -> Future[Outcome]:
     """Run a call on a worker. Its outputs come back with its outcome, and no secret is sent along to be hidden."""
+    if isinstance(function, Bound) and isinstance(function.function, Local):
+        thread = ThreadPoolExecutor(1, "nbtools-tool")
+        future = thread.submit(invoke, function, call, private)
+        thread.shutdown(wait=False)
+        return future
     # Dask would run two equal jobs only once, so each is made different.
     return executor.submit(_work, _pickled((function, call, private)), uuid.uuid4().hex)
 
