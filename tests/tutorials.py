@@ -64,13 +64,16 @@ def _decide(kernel, running, button, edit):
 
 def _outputs(messages):
     """As a front end saves them: each display in its last state, and a progress bar as its last line."""
+    updates = [message["content"] for message in messages if message["msg_type"] == "update_display_data"]
+    latest = {update["transient"]["display_id"]: update for update in updates}
     outputs = []
     for message in messages:
         kind, content = message["msg_type"], message["content"]
+        content = latest.get(content.get("transient", {}).get("display_id"), content)
         if kind == "stream" and outputs and outputs[-1].get("name") == content["name"]:
             outputs[-1].text += content["text"]
         elif kind == "stream" or (kind in ("display_data", "execute_result") and any(content["data"].values())):
-            outputs.append(nbformat.v4.output_from_msg(message))
+            outputs.append(nbformat.v4.output_from_msg(message | {"content": content}))
     for output in outputs:
         if "text" in output:
             output.text = re.sub(".*\r(?!\n)", "", output.text)
