@@ -10,7 +10,7 @@ from itertools import islice, permutations, product
 from pathlib import PurePath
 from typing import Any
 
-from .._util.text import digest
+from .._util.text import digest, dumps
 from ..calls import ToolCall
 from ..errors import SettingError
 from ..tools.kinds import fields_of
@@ -18,6 +18,7 @@ from ..tools.tool import Tool
 from .bound_values import by_value
 
 MAX_SPELLINGS = 1000
+MAX_HASHED = 500_000  # characters, in all the spellings of one call
 _LEFT_OUT = object()
 
 
@@ -53,7 +54,7 @@ def respelled_keys(tool: Tool, call: ToolCall, known: set[str]) -> Iterator[str]
     options = {}
     for name, written in call.arguments.items():
         options[name] = [written, *(other for other in _spellings(values.get(name)) if other != written)]
-    for arguments in _objects(options):
+    for arguments in _objects(options)[: MAX_HASHED // len(dumps(call.arguments))]:
         with suppress(ValueError):  # a guess that does not pass the schema
             key = written_key(tool, replace(call, arguments=arguments))
             if key in known and by_value(tool.schema.check(arguments)) == by_value(values):
