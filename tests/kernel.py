@@ -55,6 +55,7 @@ class Kernel:
         self._cells, self._displays = {}, {}
         self._ahead = timedelta()  # of the page's clock
         self.draws = True
+        self.refuses = False  # It closes each widget that is opened, as JupyterLab does without the widget extension.
 
     def reload(self):
         """Become a new page, which gets no output of the cells that are running."""
@@ -179,6 +180,8 @@ class Kernel:
         self.messages.append(message)
         content, cell = message["content"], self._cells.get(message["parent_header"].get("msg_id"), Cell())
         match message["msg_type"]:
+            case "comm_open" if self.refuses:
+                self.client.shell_channel.send(self.client.session.msg("comm_close", {"comm_id": content["comm_id"]}))
             case "comm_open":
                 self.widgets[content["comm_id"]] = dict(content["data"]["state"])
             case "comm_msg":

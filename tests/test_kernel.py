@@ -59,7 +59,7 @@ def kernel(running, server):
     running.run(f"URL, KEY = {server.url!r}, {KEY!r}" + SETUP)
     yield running
     running.settle()
-    running.draws = True
+    running.draws, running.refuses = True, False
     running.run("os.environ.pop('NBTOOLS_UI', None), os.environ.pop('NBTOOLS_UNATTENDED', None)")
     running.until(lambda: not running.widgets)  # none is left open, however the run ended
     assert KEY not in str([m["content"] for m in running.messages if m["msg_type"] != "execute_input"])
@@ -360,15 +360,25 @@ def test_a_run_with_one_card_opens_few_widgets_and_saves_no_script(kernel, serve
     assert sum(message["msg_type"] == "comm_open" for message in kernel.messages[before:]) <= 20
 
 
-def test_a_page_that_draws_no_widgets_is_asked_by_text(kernel, server, ask):
+@pytest.mark.parametrize("refuses", [False, True], ids=["ignores them", "closes them"])
+def test_a_page_that_draws_no_widgets_is_asked_by_text(kernel, server, ask, refuses):
     kernel.reload()
-    kernel.draws = False
+    kernel.draws, kernel.refuses = False, refuses
     kernel.run("hurry()")
     server.queue(cities("Paris", "Rome"), cities("Oslo"), "The end")
     cell = kernel.start(ask)
     for typed in ("e", "city=Bern", "all", "y"):
         kernel.type(typed)
     assert "The end" in kernel.finish(cell).html and kernel.value("ran") == ["Bern", "Rome", "Oslo"]
+
+
+def test_a_page_that_closes_widgets_is_not_taken_for_one_that_has_gone(kernel, server):
+    kernel.reload()
+    kernel.refuses = True
+    server.queue(Raw([lambda: time.sleep(1.5), *sse({"choices": [{"delta": {}, "finish_reason": "stop"}]})]))
+    kernel.run("%ask Weather?", cell_id="a")
+    kernel.run("%ask Weather?", cell_id="a")
+    assert len(server.requests) == 2
 
 
 @pytest.fixture

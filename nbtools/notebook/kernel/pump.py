@@ -24,7 +24,8 @@ from ..._util.text import Json
 from .rerun import Rerun
 
 _GREETINGS = {"comm_info_request", "kernel_info_request"}  # A page sends these as it connects.
-_AT_ONCE = {"comm_open", "comm_msg", "comm_close", *_GREETINGS}
+_FROM_WIDGETS = {"comm_open", "comm_msg"}  # Even a page with no widgets sends `comm_close`, to refuse them.
+_AT_ONCE = {"comm_close", *_FROM_WIDGETS, *_GREETINGS}
 
 vanished_cells: set[str] = set()
 """Those that were deleted while their card waited. JupyterLab reports no deletion that is made while a cell runs."""
@@ -115,9 +116,9 @@ class Pump:
         kind = message["header"]["msg_type"]
         sender = message["header"].get("session", "")
         for pump in Pump._active:
-            if kind not in _GREETINGS:
+            if kind in _FROM_WIDGETS:
                 pump.heard[sender] = time.monotonic()
-            elif sender != pump.session:
+            elif kind in _GREETINGS and sender != pump.session:
                 pump.greeted = time.monotonic()
         # The base class's method leaves print and display with the cell, where the subclass's would move them.
         # The hooks are held, or a click would flush the figure that the cell is still drawing.
