@@ -584,3 +584,11 @@ def test_the_text_prompt_hides_a_key_and_says_that_the_tool_would_get_it(kernel,
     cell = kernel.start("os.environ['NBTOOLS_UI'] = 'text'\nchat.ask('Go');")
     kernel.type("y")
     assert "[hidden] stands for one of your keys" in kernel.finish(cell).text and kernel.value("ran == [KEY]")
+
+
+def test_exit_in_the_python_tool_ends_the_code_and_not_the_kernel(kernel, server):
+    server.queue(calls(("python", {"code": "exit()\nran.append('after')"})))
+    cell = kernel.start("%tools python\n%ask Go")
+    kernel.click("Approve")
+    assert "source" not in str(kernel.finish(cell).reply["payload"]) and "SystemExit" in server.last.results[0]
+    assert kernel.value("ran") == []

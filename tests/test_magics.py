@@ -154,6 +154,12 @@ def test_what_looks_like_a_magic_inside_a_string_is_left_alone(run, source):
     assert run(source) == eval(source)
 
 
+def test_in_a_function_a_name_in_braces_is_that_functions_variable(run, server):
+    run("city = 'Paris'\ndef ask(city, style):\n    %chat set system={{style}}\n    %ask About {{city}}")
+    run("ask('Oslo', 'Be brief.')\n%ask And {{city}}")
+    assert server.last.prompts == ["About Oslo", "And Paris"] and run("%chat").system == "Be brief."
+
+
 def test_names_in_braces_are_replaced(run, server):
     run("import pandas as pd\nданные = pd.DataFrame({'a': [0.1 + 0.2]})\nnote = '{{key}}'")
     run('%%ask\n{{ данные }} {{note}} \\{{x}} {"a": {"b": 1}}')

@@ -94,6 +94,14 @@ def test_chat_code_keeps_what_succeeded_as_it_was_edited(shell, run, python, cap
     assert run("d") == 3
 
 
+@pytest.mark.slow
+def test_kept_code_draws_each_calls_figure_apart(shell, run, python):
+    run("import matplotlib.pyplot as plt")
+    python("plt.plot([1, 2]);", "x = 1", "plt.hist([1, 2]);")
+    run("%chat code")
+    assert kept(shell).count("plt.show()") == 1 and "plt.show()\n\nx = 1" in kept(shell)
+
+
 def test_a_withheld_result_is_not_sent_and_its_code_is_kept_only_if_it_succeeded(shell, run, python):
     run("%tools python --review")
     run("%chat").reviewer = lambda call, result: Reject()

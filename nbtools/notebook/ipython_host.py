@@ -14,7 +14,8 @@ class IPythonHost(Host):
     """A kernel, or IPython in a terminal."""
 
     def __init__(self, shell: Any) -> None:
-        self._shell, self._kernel = shell, getattr(shell, "kernel", None)
+        self._shell = shell
+        self._kernel = getattr(shell, "kernel", None)
 
     def ui(self, transcript: bool) -> UI:
         if self._kernel is None:

@@ -34,12 +34,8 @@ class ChatView:
                 self._size += f" of {window:,}"
         self._size += ", as shortened." if self._conversation.shortening else "."
         if (extra := len(rows) - MAX_ROWS) > 0:
-            left_out = (
-                "…",
-                f"{extra:,} more are sent, and not shown here.",
-                sum(row[2] for row in rows[2 : 2 + extra]),
-            )
-            rows[2 : 2 + extra] = [left_out]
+            left_out = sum(tokens for _, _, tokens in rows[2 : 2 + extra])
+            rows[2 : 2 + extra] = [("…", f"{extra:,} more are sent, and not shown here.", left_out)]
         self._rows = [(who, visible(shorten(chat.hide(text), MAX_TEXT)), tokens) for who, text, tokens in rows]
 
     def _parts(self) -> Iterator[tuple[str, str, int]]:

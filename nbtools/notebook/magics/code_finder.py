@@ -84,7 +84,8 @@ class Finder:
     """Searches the cells that have run, the latest first."""
 
     def __init__(self, shell: Any) -> None:
-        self._shell, self.namespace = shell, shell.user_ns
+        self._shell = shell
+        self.namespace = shell.user_ns
         self._bindings: dict[str, list[_Binding]] = {}
         for typed in dict.fromkeys(reversed(shell.history_manager.input_hist_raw)):
             tool_line = _TOOL_LINE.match(typed)

@@ -153,7 +153,8 @@ def export(shell: Any, tools: Sequence[Tool], file: str, hide: Callable[[str], s
     path = Path(expand(file))
     if path.suffix != ".py" or not path.stem.isidentifier() or keyword.iskeyword(path.stem):
         raise SettingError("Name a file that Python can import, such as my_tools.py.")
-    module, left_out = _Module(Finder(shell)), []
+    module = _Module(Finder(shell))
+    left_out = []
     for held in tools:
         try:
             module = module.with_tool(held)

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from IPython.core.error import TryNext, UsageError
-from IPython.core.magic import no_var_expand
+from IPython.core.magic import needs_local_scope, no_var_expand
 
 from ...chat import Chat
 from ...errors import NbtoolsError, SettingError, ToolDefinitionError, in_magic
 from .commands import ASK, MAGICS
 from .prompt_guard import keep_prompts
 from .syntax import Magic
+from .typed_values import callers_variables
 from .workspace import Workspace
 
 
@@ -50,9 +51,10 @@ def _kind(magic: Magic) -> str:
 def _function(shell: Any, magic: Magic) -> Callable[..., Any]:
     """What IPython calls. It leaves `$` and braces on the line alone, and answers a mistake with one line."""
 
-    def run(line: str, *body: str) -> Any:
+    def run(line: str, *body: str, local_ns: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
         token = in_magic.set(True)
+        scope = callers_variables.set(local_ns or {})
         try:
             form, arguments, options = magic.read(line)
             return form.run(shell._nbtools, *body, *arguments, **options)
@@ -65,10 +67,11 @@ def _function(shell: Any, magic: Magic) -> Callable[..., Any]:
                 _start_at_users_code(error, shell.user_global_ns)
             raise
         finally:
+            callers_variables.reset(scope)
             in_magic.reset(token)
 
     run.__doc__ = magic.help
-    return no_var_expand(run)
+    return needs_local_scope(no_var_expand(run))
 
 
 def _unbind_out(namespace: dict[str, Any], line: str, prompt: str) -> None:

@@ -11,6 +11,8 @@ from ..._util.text import shorten
 from ...chat import Chat
 from ...engine.run import Reply, Run, Task
 from ...errors import NbtoolsError
+from ...messages import Result
+from ...tools.results.render import attach
 from ..kernel.pump import request, vanished_cells
 from .page import Cell, Execution, Page
 from .setup_log import SetupLog
@@ -54,7 +56,8 @@ class Follower:
         message = request(getattr(self._shell, "kernel", None))
         if self.cell and message.get("msg_id") == self._running[1] and not getattr(info, "cell_id", None):
             return  # A magic such as %%capture runs its body as a cell within the cell.
-        page, conversation = self.page, self.chat.conversation
+        page = self.page
+        conversation = self.chat.conversation
         execution = Execution.read(message, info)
         self.setup.note(None)
         if not page.continues(execution):
@@ -62,12 +65,7 @@ class Follower:
             self.left_over = {}
         elif page.from_top:
             self.setup.go_on()
-        deleted = {*execution.deleted, *vanished_cells} - {cell.id for cell in page.batch} - {execution.cell_id}
-        vanished_cells.clear()
-        leaving = [run for run in conversation.runs if run.origin.cell in deleted]
-        if deleted:
-            conversation.drop([run.number for run in self._known_runs() if run.origin.cell in deleted])
-            page.delete(deleted)
+        leaving = self._forget_deleted(execution)
         was_from_top = page.from_top
         self.cell = page.start(execution)
         self._running = (info, message.get("msg_id"))
@@ -85,9 +83,18 @@ class Follower:
             titles = shorten(", ".join(repr(run.title) for run in leaving), 200)
             print(f"Left the conversation, since the cell was deleted or cut: {titles}.")
 
-    def _known_runs(self) -> list[Run]:
-        """Those that a rewind took out are among them, since `undo` could bring them back."""
-        return [*self._cell_of, *self.chat.conversation.runs]
+    def _forget_deleted(self, execution: Execution) -> list[Run]:
+        """Take out the cells that were deleted, and return the runs that thereby leave the conversation."""
+        conversation = self.chat.conversation
+        deleted = {*execution.deleted, *vanished_cells} - {cell.id for cell in self.page.batch} - {execution.cell_id}
+        vanished_cells.clear()
+        if not deleted:
+            return []
+        leaving = [run for run in conversation.runs if run.origin.cell in deleted]
+        known = [*self._cell_of, *conversation.runs]  # `undo` could bring back those that a rewind took out.
+        conversation.drop([run.number for run in known if run.origin.cell in deleted])
+        self.page.delete(deleted)
+        return leaving
 
     def _bring_back_setup(self) -> None:
         """Running the top cell by itself must lose nothing, so only a batch that has asked forgets what is gone."""
@@ -109,15 +116,18 @@ class Follower:
         if result and not error and not cell.runs and self._erased:  # It is no longer a prompt.
             self.chat.conversation.drop([run.number for run in self._erased])
         if isinstance(error, Exception) and not isinstance(error, NbtoolsError | UsageError):
-            cell.error, self.failed = short_traceback(error, self._shell), cell
-        self.cell, self._erased = None, []
+            cell.error = short_traceback(error, self._shell)
+            self.failed = cell
+        self.cell = None
+        self._erased = []
         self.page.finish()
 
     def _adopt(self, running: Cell) -> None:
         """Put down each new run to its cell. One from a file or a callback goes to the running cell."""
         conversation = self.chat.conversation
         if conversation is not self._conversation:  # One was loaded, whose runs have numbers of their own.
-            self._conversation, self._erased = conversation, []
+            self._conversation = conversation
+            self._erased = []
             self._cell_of.clear()
             self._loaded.update(conversation.runs)
         for run in [*conversation.runs, *filter(None, [conversation.latest])]:
@@ -134,7 +144,9 @@ class Follower:
 
     def followed(self) -> list[Run]:
         """The runs that a prompt in the running cell follows: those above it, and the cell's own so far."""
-        page, cell, runs = self.page, self.cell, self.chat.conversation.runs
+        page = self.page
+        cell = self.cell
+        runs = self.chat.conversation.runs
         if cell is None:
             return list(runs)
         self._adopt(cell)
@@ -159,9 +171,9 @@ class Follower:
 
     def catch_up(self) -> None:
         """Leave the conversation with only the runs that are `standing`."""
-        conversation, standing = self.chat.conversation, self.standing()
-        if later := [run.number for run in conversation.runs if run not in standing]:
-            conversation.drop(later)
+        standing = self.standing()
+        if later := [run.number for run in self.chat.conversation.runs if run not in standing]:
+            self.chat.conversation.drop(later)
 
     @property
     def in_sequence(self) -> bool:
@@ -208,6 +220,10 @@ class NotebookChat(Chat):
     def dumps(self) -> str:
         self._catch_up()
         return super().dumps()
+
+    def as_attachment(self, value: Any) -> Result:
+        """Keys are hidden before the value is cut, since one that was cut in two could not be."""
+        return attach(value, self.max_result_chars, self._secrets())
 
     def _catch_up(self) -> None:
         if self._follower:

@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any, Unpack
 
@@ -10,6 +12,7 @@ from IPython.core.displayhook import DisplayHook
 
 from ...calls import CallRecord
 from ...tools.running.outcomes import WithOutput
+from ...tools.running.patches import Patches
 from ...tools.tool import Options, Tool
 from .tool_cells import parse_cell
 from .tracebacks import short_traceback
@@ -54,17 +57,19 @@ class Python:
             parts = _compile(self._shell, code)
             if any(part.co_flags & inspect.CO_COROUTINE for part in parts):
                 return self._run_async(code, parts)
-            values = [self._evaluate(part) for part in parts]
+            with _exit_ends_only_the_code(self._shell):
+                values = [self._evaluate(part) for part in parts]
         except (Exception, SystemExit) as error:
             return WithOutput(error=short_traceback(error, self._shell))
         return self._success(code, values[-1])
 
     async def _run_async(self, code: str, parts: list[CodeType]) -> WithOutput:
         try:
-            for part in parts:
-                value = self._evaluate(part)
-                if part.co_flags & inspect.CO_COROUTINE:
-                    value = await value
+            with _exit_ends_only_the_code(self._shell):
+                for part in parts:
+                    value = self._evaluate(part)
+                    if part.co_flags & inspect.CO_COROUTINE:
+                        value = await value
         except (Exception, SystemExit) as error:
             return WithOutput(error=short_traceback(error, self._shell))
         return self._success(code, value)
@@ -80,9 +85,16 @@ class Python:
 
     def code_of(self, calls: Sequence[CallRecord]) -> str:
         """The code of the calls that succeeded, as it was allowed, joined into one cell."""
-        pieces = [_code(call).strip("\n") for call in calls if _code(call).strip() and self._went_well(call)]
-        # A cell magic works only on a cell's first line, and would take in the other pieces.
-        return "\n\n".join(self._shell.transform_cell(p).strip() if p.lstrip().startswith("%%") else p for p in pieces)
+        kept = [call for call in calls if _code(call).strip() and self._went_well(call)]
+        pieces = []
+        for call in kept:
+            code = _code(call).strip("\n")
+            if code.lstrip().startswith("%%"):  # A cell magic works only on a cell's first line, and takes in the rest.
+                code = self._shell.transform_cell(code).strip()
+            if call is not kept[-1] and _left_a_figure(call):  # The next piece would draw over it.
+                code += "\nimport matplotlib.pyplot as plt\nplt.show()"
+            pieces.append(code)
+        return "\n\n".join(pieces)
 
     def failures(self, calls: Sequence[CallRecord]) -> int:
         """How many calls began to run their code, and did not get to its end."""
@@ -95,6 +107,20 @@ class Python:
 
 def _code(call: CallRecord) -> str:
     return str((call.arguments or {}).get("code", "")) if call.name == NAME else ""
+
+
+def _left_a_figure(call: CallRecord) -> bool:
+    drew = call.sent is not None and bool(call.sent.images) and "matplotlib.pyplot" in sys.modules
+    return drew and not _code(call).rstrip().endswith(".show()")
+
+
+@contextmanager
+def _exit_ends_only_the_code(shell: Any) -> Iterator[None]:
+    """IPython's `exit()` would let the code go on, and then end the kernel with all its variables."""
+    with Patches() as patches:
+        if hasattr(shell, "ask_exit"):
+            patches.wrap(shell, "ask_exit", lambda original: sys.exit())
+        yield
 
 
 def _compile(shell: Any, code: str) -> list[CodeType]:

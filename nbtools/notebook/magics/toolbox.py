@@ -19,7 +19,9 @@ class Toolbox:
     """Changes the tools of the notebook's chat."""
 
     def __init__(self, shell: Any, follower: Follower) -> None:
-        self._shell, self._follower, self._chat = shell, follower, follower.chat
+        self._shell = shell
+        self._follower = follower
+        self._chat = follower.chat
         self.python = Python(shell)
         self._by_cell: dict[str, list[Tool]] = {}
         self._servers: dict[str, McpServer] = {}
@@ -51,7 +53,7 @@ class Toolbox:
 
     def add(self, expression: str, **options: Any) -> None:
         try:
-            value = eval(expression, self._shell.user_global_ns, self._shell.user_ns)
+            value = eval(expression, self._shell.user_global_ns, typed_values.in_scope(self._shell))
         except (NameError, SyntaxError) as error:
             raise UsageError(f"%tools add takes a function, a Tool or a list of them: {error}.") from None
         self._add([tool(item, **options) for item in flatten(value)])
@@ -72,7 +74,7 @@ class Toolbox:
     def export(self, file: str) -> None:
         from .export import export
 
-        path = typed_values.path(file, self._shell.user_ns)
+        path = typed_values.path(file, typed_values.in_scope(self._shell))
         print(export(self._shell, list(self.tools.values()), path, self._chat.hide))
 
     def connect(self, address: str, env: str = "", **options: Any) -> None:
@@ -80,13 +82,14 @@ class Toolbox:
         if not all(name in os.environ for name in names):
             raise UsageError("--env takes the names of environment variables that are set, as in --env A,B.")
         try:
-            options |= {"timeout": float(options["timeout"])} if "timeout" in options else {}
+            if "timeout" in options:
+                options["timeout"] = float(options["timeout"])
         except ValueError:
             raise UsageError("--timeout takes a number of seconds.") from None
         earlier = self._servers.get(address)
         replaced = list(earlier or ())
         taken = [name for name, held in self.tools.items() if held not in replaced]
-        command = typed_values.text_or_variable(address, self._shell.user_ns)
+        command = typed_values.text_or_variable(address, typed_values.in_scope(self._shell))
         server = McpServer(command, env={name: os.environ[name] for name in names}, taken=taken, **options)
         self._servers[address] = server
         self._add(list(server), replaced)
@@ -99,9 +102,13 @@ class Toolbox:
         columns = ["tool", "parameters", "approve", "always_allowed", "parallel", "once", "review", "description"]
         rows = [
             (
-                *(held.name, ", ".join(held.definition["parameters"]["properties"])),
+                held.name,
+                ", ".join(held.definition["parameters"]["properties"]),
                 held.approve if isinstance(held.approve, str) else "function",
-                *(held in self._chat.grants, held.parallel, bool(held.once), held.review),
+                held in self._chat.grants,
+                held.parallel,
+                bool(held.once),
+                held.review,
                 held.description.partition("\n")[0],
             )
             for held in self.tools.values()

@@ -3,6 +3,7 @@
 import ast
 import re
 import unicodedata
+from contextvars import ContextVar
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -13,6 +14,13 @@ from ...messages import Result
 from .syntax import unquoted
 
 _TEXT_SETTINGS = ("model", "base_url", "system")
+
+callers_variables: ContextVar[dict[str, Any]] = ContextVar("nbtools_callers_variables")
+
+
+def in_scope(shell: Any) -> dict[str, Any]:
+    """The notebook's variables, and over them those of the function that the running magic stands in."""
+    return {**shell.user_ns, **callers_variables.get({})}
 
 
 def variable(name: str, namespace: dict[str, Any]) -> Any:

@@ -14,7 +14,6 @@ from ...engine.template import Template
 from ...errors import ProviderError
 from ...messages import Result
 from ...providers.failures import is_bad_key
-from ...tools.results.render import attach
 from . import model_choice, typed_values
 from .follower import Follower
 from .kept_code import KeptCode
@@ -44,7 +43,7 @@ class Workspace:
 
     @property
     def _namespace(self) -> dict[str, Any]:
-        return self._shell.user_ns  # type: ignore[no-any-return]
+        return typed_values.in_scope(self._shell)
 
     # Settings.
 
@@ -120,7 +119,7 @@ class Workspace:
                 if new and self.follower.cell:
                     self.follower.cell.asides.append(run)
         if out:
-            self._namespace[out] = reply
+            self._shell.user_ns[out] = reply
         return reply
 
     def _model_for(self, name: str | None) -> dict[str, Any]:
@@ -142,15 +141,12 @@ class Workspace:
         value = typed_values.variable(name, self._namespace)
         if isinstance(value, str):  # Text stays text, even if it names a file. The chat hides any key in it.
             return Result(value)
-        # The chat could not hide a key that was cut in two, so these are hidden before the value is cut.
-        secrets = [secret for tool in self.toolbox.tools.values() for secret in tool.secrets]
-        secrets += self.chat.selected_model.secrets() if self.chat.model else []
-        result = attach(value, self.chat.max_result_chars, secrets)
+        result = self.chat.as_attachment(value)
         return Result(result.text or f"[{name}, attached]", result.images)
 
     def resume(self, output: str | None = None) -> None:
-        last, answer_type = self._last, typed_values.output_type(output, self._namespace)
-        last = last if last and last.run is last.chat.conversation.stopped else None
+        answer_type = typed_values.output_type(output, self._namespace)
+        last = self._last if self._last and self._last.run is self._last.chat.conversation.stopped else None
         chat = last.chat if last else self.chat
         if chat.conversation.stopped is None:  # The cell may be left in the notebook, and must not break Run All.
             print("There is no stopped run to resume.")
@@ -164,7 +160,7 @@ class Workspace:
         with self._noting_refused_keys(changes):
             reply = chat.resume(output=answer_type)
         if last and last.out:
-            self._namespace[last.out] = reply
+            self._shell.user_ns[last.out] = reply
 
     # The conversation.
 
@@ -194,8 +190,9 @@ class Workspace:
 
     def keep_code(self) -> None:
         runs = self.follower.standing()
-        last = self._last.run if self._last and self._last.chat is not self.chat else runs[-1] if runs else None
-        self.kept_code.keep(last)
+        if self._last and self._last.chat is not self.chat:  # It was asked with --new.
+            runs = [self._last.run]
+        self.kept_code.keep(runs[-1] if runs else None)
 
     def usage(self, by: str | None = None, plot: bool = False, **period: Any) -> Any:
         if plot and by:
