@@ -258,3 +258,10 @@ def test_what_a_later_review_withheld_is_not_stored_with_an_earlier_result():
     assert "OPEN" in chat.dumps() and "PRIVATE" not in chat.dumps()
     seen.pop()
     assert Chat.loads(chat.dumps()).calls.result[0] == ["OPEN"]
+
+
+def test_a_rejection_that_comes_after_the_call_ran_says_so(capsys):
+    (one,), load = waiting(5)
+    for decision in (Approve(), Reject()):
+        load().resume(decisions={one.id: decision})
+    assert "refund does not run this time. This call already ran at" in capsys.readouterr().err

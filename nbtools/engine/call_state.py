@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from .._util.text import Json, canonical, dumps, parse, redact, shorten
 from ..approval.bound_values import BoundValues
 from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, changed
 from ..messages import Result
 from ..storage.codec import is_plain_json
-from ..storage.replay import RecordedCall
+from ..storage.replay import RecordedCall, Review
 from ..tools.results.render import CUT
 from ..tools.running.invoke import Outcome
 from ..tools.tool import Tool
@@ -45,7 +45,7 @@ class CallState:
         self.given: Decision | None = None  # by `resume(decisions=...)`
         self.operation: Operation | None = None  # the journal's entry, while a `once` tool runs
         self.unreviewed: tuple[Outcome, Result] | None = None  # in memory alone, until its review ends
-        self.review: Literal["none", "approved", "replaced", "withheld"] = "none"
+        self.review: Review = "none"
         self.binding: BoundValues | None = None  # what its function was bound to when its turn came, if that matters
         self._raised = False
         self._secrets: Sequence[str] = ()
@@ -106,7 +106,8 @@ class CallState:
         self._record = replace(self._record, status=status, **changes)
 
     def _end(self, status: Status, sent: Result, **changes: Any) -> None:
-        self._move(status, **{"sent": sent, "result": sent.text} | changes)
+        changes.setdefault("result", sent.text)
+        self._move(status, sent=sent, **changes)
 
     # While it is pending.
 
@@ -162,12 +163,14 @@ class CallState:
         self._end("reused", self.noted(earlier.result, note))
 
     def replay(self, entry: RecordedCall) -> None:
-        unchanged = canonical(entry.arguments) == canonical(self.suggested)
-        ends: dict[str, tuple[Status, str]] = {
-            "rejected": ("rejected", "rejected"),
-            "responded": ("answered", "responded"),
-        }
-        status, decision = ends.get(entry.decision, ("replayed", "approved" if unchanged else "edited"))
+        status: Status
+        if entry.decision == "rejected":
+            status, decision = "rejected", "rejected"
+        elif entry.decision == "responded":
+            status, decision = "answered", "responded"
+        else:
+            unchanged = canonical(entry.arguments) == canonical(self.suggested)
+            status, decision = "replayed", "approved" if unchanged else "edited"
         self._end(status, entry.result, decision=decision, decided_by="replay", arguments=entry.arguments)
 
     def lack_journal(self) -> None:
@@ -211,21 +214,27 @@ class CallState:
     # Under review. Nothing of the outcome enters the record unless it is released.
 
     def hold(self, outcome: Outcome, result: Result) -> None:
-        self._raised, self.unreviewed, self.question = bool(outcome.error), (outcome, result), None
+        self._raised = bool(outcome.error)
+        self.unreviewed = (outcome, result)
+        self.question = None
         self._move("withheld", sent=self.noted(UNREVIEWED), duration_s=outcome.duration_s, reviewed=True)
 
     def release(self) -> None:
         assert self.unreviewed
         self.finish(*self.unreviewed)
-        self.review, self.unreviewed = "approved", None
+        self._close_review("approved")
 
     def withhold(self, sent: Result) -> None:
         self._end("withheld", sent)
-        self.review, self.unreviewed = "withheld", None
+        self._close_review("withheld")
 
     def substitute(self, value: Any, sent: Result) -> None:
         self._end("replaced", sent, result=value)
-        self.review, self.unreviewed = "replaced", None
+        self._close_review("replaced")
+
+    def _close_review(self, review: Review) -> None:
+        self.review = review
+        self.unreviewed = None
 
     # Afterwards.
 

@@ -135,6 +135,8 @@ class Clearance:
     async def _ask(self, call: CallState, facts: gate.Facts) -> tuple[Decision, Decider]:
         if given := call.given:
             call.given = None
+            if facts.earlier and not isinstance(given, Approve):  # an earlier resume may have approved it
+                self._context.emit(Notice(f"{call.tool.name} does not run this time. {facts.earlier}"))
             return given, "resume"
         is_new = self.questions.put(call, facts.earlier, self._note(call, facts))
         if is_new and self._context.deciders.person_approves:

@@ -17,7 +17,9 @@ def reopen(run: Run, settings: Settings, decisions: Mapping[str, Any], output: A
     if output is not None and not (run.output or run.missing_output):
         raise SettingError("This run did not ask for a typed answer, so resume it without output.")
     if output is not None:
-        run.output, run.task, run.missing_output = answers.Output(output), replace(run.task, output=output), None
+        run.output = answers.Output(output)
+        run.task = replace(run.task, output=output)
+        run.missing_output = None
     if run.missing_output:
         how = spell("chat.resume(output=...)", "%chat resume --output TYPE")
         raise SettingError(f"This run wants a typed answer. Give {run.missing_output} again: {how}")

@@ -19,6 +19,7 @@ from ..usage.rows import Tokens
 from . import codec
 
 FORMAT, VERSION = "nbtools-replay", 1
+Review = Literal["none", "approved", "replaced", "withheld"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class RecordedCall:
     proposed: Json
     arguments: Json | None
     decision: Literal["allowed", "approved", "rejected", "responded"]  # only "approved" is someone's leave to run
-    review: Literal["none", "approved", "replaced", "withheld"]
+    review: Review
     result: Result
     binding: str = ""  # a hash of the constants that its function was bound to; for a `once` tool, of all its data
     instance: str = ""  # a hash of the data in the objects that an ordinary tool held when someone decided
