@@ -24,7 +24,7 @@ from .schemas.schema import Schema
 Rule = Literal["ask", "auto", "deny"]
 Policy = Rule | Callable[[ToolCall], Rule]
 RULES = ("ask", "auto", "deny")
-_POLICY = ("approve", "parallel", "once", "review")
+_RELOADED = ("_own_description", "approve", "parallel", "once", "review")  # A reload sets those not changed since.
 
 
 class Options(TypedDict, total=False):
@@ -43,15 +43,14 @@ class _Reading:
     """What a tool knows of one version of its function."""
 
     version: Version
-    name: str
     description: str
     schema: Schema
     source: str
     by_position: list[inspect.Parameter]
 
     @cached_property
-    def definition(self) -> Json:
-        return {"name": self.name, "description": self.description, "parameters": portable(self.schema.full)}
+    def parameters(self) -> Json:
+        return portable(self.schema.full)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -77,7 +76,6 @@ class Tool:
     runs_code = False  # its argument is code, so no policy, grant or NBTOOLS_UNATTENDED may approve a call
     secrets: Sequence[str] = ()  # keys that it was given, to be hidden wherever they turn up
     instructions = ""  # for the system prompt, from the MCP server that it belongs to
-    _description_is_inherited = True
     _is_by_hand = False  # Its schema came from `from_schema`, and must be fitted to the function.
 
     def __init__(
@@ -103,15 +101,17 @@ class Tool:
         self.name = self.__name__ = options.get("name", getattr(inner, "__name__", type(inner).__name__))
         self._own_schema = schema
         self._own_description: str | None = None
+        self._definition: Json = {}
+        self._inherited: Json = {}
         self._reading = self._read(source_of(function) if source is None else source)
         self._set(options)
-        self._inherited = {name: getattr(self, name) for name in _POLICY}  # Those that a reload may change.
+        self._inherited = {name: getattr(self, name) for name in _RELOADED}
 
-    def _read(self, source: str, annotations: Json | None = None) -> _Reading:
+    def _read(self, source: str, annotations: Json | None = None, description: str = "") -> _Reading:
         function = self.function
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ToolDefinitionError(f"{self.name} cannot be a tool: it yields. Return a list.")
-        description, schema = "", self._own_schema
+        schema = self._own_schema
         if schema is None:
             try:
                 description, parameters = read_function(function, annotations)
@@ -122,18 +122,14 @@ class Tool:
                 raise ToolDefinitionError(f"{self.name} cannot be a tool: {error}.") from None
         elif self._is_by_hand:
             schema = fitted(schema, function, self.name)
-        if self._own_description is not None:
-            description = self._own_description
         by_position = [p for p in parameters_of(function) if p.kind is p.POSITIONAL_ONLY]
-        return _Reading(Version(function), self.name, description, schema, source, by_position)
+        return _Reading(Version(function), description, schema, source, by_position)
 
     @property
     def _current(self) -> _Reading:
         """The function is read again once %autoreload has given it new code."""
         if not self._reading.version.is_current:
-            self._reading = self._read(*reread(self.function))
-        if self._reading.name != self.name:
-            self._reading = replace(self._reading, name=self.name)
+            self._reading = self._read(*reread(self.function), self._reading.description)
         return self._reading
 
     def _follow(self, newer: Tool) -> None:
@@ -143,13 +139,7 @@ class Tool:
         kept = [name for name, value in self._inherited.items() if getattr(self, name) == value]
         self._inherited = {name: getattr(newer, name) for name in kept}
         vars(self).update(self._inherited)
-        self._reading = newer._reading
-        if self._own_schema:
-            self._reading = replace(self._reading, schema=self._own_schema)
-        if self._description_is_inherited:
-            self._own_description = newer._own_description
-        else:
-            self._reading = replace(self._reading, description=self._own_description or "")
+        self._reading = replace(newer._reading, schema=self._own_schema or newer.schema)
 
     @classmethod
     def from_schema(cls, definition: Json, function: Callable[..., Any], **options: Unpack[Options]) -> Tool:
@@ -169,44 +159,37 @@ class Tool:
         return made
 
     def _set(self, options: Options) -> None:
+        """What is set after the tool was made outlasts a reload."""
         if unknown := options.keys() - Options.__annotations__:
             known = ", ".join(Options.__annotations__)
             raise ToolDefinitionError(f"{min(unknown)!r} is not an option of a tool. They are: {known}.")
-        vars(self).update({name: value for name, value in options.items() if name != "description"})
+        if not isinstance(options.get("description", ""), str):
+            raise ToolDefinitionError(f"The description of {self.name} must be text.")
+        given = {"_own_description" if name == "description" else name: value for name, value in options.items()}
+        vars(self).update(given)
+        self._inherited = {name: value for name, value in self._inherited.items() if name not in given}
         if not isinstance(self.name, str) or not VALID_NAME.fullmatch(self.name):
             raise ToolDefinitionError(
                 f"Providers refuse the tool name {self.name!r}. Use up to 64 Latin letters, digits, _ and -, "
                 "starting with a letter: rename the function, or pass name=."
             )
-        description = options.get("description", self.description)
-        if not isinstance(description, str):
-            raise ToolDefinitionError(f"The description of {self.name} must be text.")
         if self.approve not in RULES and not callable(self.approve):
             raise ToolDefinitionError(f'approve must be "ask", "auto", "deny" or a function, not {self.approve!r}.')
-        if "description" in options:
-            self._own_description = description
-        self._reading = replace(self._reading, name=self.name, description=description)
 
     def with_options(self, **options: Unpack[Options]) -> Tool:
         """A copy of this tool, with these options changed."""
         changed = copy(self)
-        changed._change(options)
+        changed._set(options)
         reloads.note_copy(self, changed)
         return changed
 
-    def _change(self, options: Options) -> None:
-        """What is set after the tool was made outlasts a reload."""
-        self._set(options)
-        self._inherited = {name: value for name, value in self._inherited.items() if name not in options}
-        self._description_is_inherited &= "description" not in options
-
     @property
     def description(self) -> str:
-        return self._current.description
+        return self._current.description if self._own_description is None else self._own_description
 
     @description.setter
     def description(self, text: str) -> None:
-        self._change({"description": text})
+        self._set({"description": text})
 
     @property
     def schema(self) -> Schema:
@@ -215,14 +198,16 @@ class Tool:
 
     @schema.setter
     def schema(self, schema: Schema) -> None:
-        self._own_description = self.description  # With a schema of its own, the function is not read again.
-        self._own_schema = schema
         self._reading = replace(self._current, schema=schema)
+        self._own_schema = schema
 
     @property
     def definition(self) -> Json:
         """The name, description and parameters, as they are sent. It is the same object until they change."""
-        return self._current.definition
+        latest = {"name": self.name, "description": self.description, "parameters": self._current.parameters}
+        if any(value is not self._definition.get(name) for name, value in latest.items()):
+            self._definition = latest
+        return self._definition
 
     @property
     def source(self) -> str:
