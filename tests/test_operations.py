@@ -351,6 +351,23 @@ def test_running_all_again_replays_though_an_object_keeps_a_log_a_count_and_the_
     assert run_all(shop) == run_all(Shop(2)) == {"replay"}
 
 
+class Config:
+    def __getattr__(self, name):
+        return {"region": "eu"}[name]
+
+
+@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize("make", [Config, lambda: Chat(ScriptedModel("Yes"))], ids=["__getattr__", "chat"])
+def test_a_tool_that_holds_settings_or_a_chat_replays(make, once):
+    def act(helper):
+        return "done"
+
+    replayed(partial(act, make()), approve_all, once=once)
+    assert replayed(partial(act, make()), once=once).decided_by == "replay"
+    replayed(partial(act, [make()]), lambda _: Approve(again=True), once=once)
+    assert replayed(partial(act, [make()]), once=once).decided_by == "replay"
+
+
 def test_a_change_that_another_tool_made_is_not_a_tools_own():
     cart = Cart()
     attempt(cart.checkout)

@@ -15,7 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 from .._util.text import SECRET_PARAMETER, Json, digest
-from ..tools.kinds import fields_of
+from ..tools.kinds import fields_of, is_a
 from ..tools.tool import Tool
 from .tokens import release_unused, token_of
 
@@ -202,8 +202,14 @@ class BoundValues:
 
 
 def _attributes(value: object) -> Json:
-    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-    return slots | dict(getattr(value, "__dict__", {}))
+    if is_a(value, "nbtools.chat", "Chat"):  # Only its settings count, since its history is full of random ids.
+        return dict(fields_of(value) or {})
+    stored = {}
+    for name in ("__dict__", *getattr(type(value), "__slots__", ())):
+        with suppress(AttributeError):  # The object's own `__getattr__` could raise anything, or answer to any name.
+            stored[name] = object.__getattribute__(value, name)
+    own = stored.pop("__dict__", {})
+    return stored | dict(own)
 
 
 def _labels(value: object) -> Json:
