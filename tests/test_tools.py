@@ -239,6 +239,10 @@ class Login:
     [
         (str, "postgresql://ann:hunter22@db/sales"),
         (dict, {"Authorization": "Bearer hunter22"}),
+        (dict, {"X-Api-Key": "hunter22"}),
+        (dict, {"key": "AIza9hunter22xQ"}),
+        (str, "https://a.example/?key=hunter22"),
+        (str, "https://a.example/hook/T0hunter22xxxxxxxxxxxxxxxx"),
         (Login, Login()),
         (list[Login] | None, None),
         (list, ["hunter22"] * 1000),
@@ -250,6 +254,20 @@ def test_a_secret_or_a_mass_of_data_inside_a_default_is_not_sent(kind, default):
 
     assert "hunter22" not in json.dumps(properties(f)) and properties(f)["url"]["default"].endswith("page=1")
     assert run(f, {}).result == (True, "hunter22")
+
+
+@pytest.mark.parametrize(
+    "default",
+    [
+        {"key": "id", "sort_key": "customer_name", "author": "Ann", "keywords": ["cats"], "design": "flat"},
+        "https://a.example/search?keyword=cats&author=ann",
+        "https://a.example/reports/annual-report-2024-final-version",
+    ],
+)
+def test_an_ordinary_default_is_not_taken_for_a_secret(default):
+    def f(x=default): ...
+
+    assert properties(f)["x"]["default"] == default
 
 
 class Level(enum.Enum):

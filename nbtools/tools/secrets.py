@@ -12,9 +12,15 @@ from .._util.text import SECRET_HEADER, SECRET_PARAMETER
 
 # In the name of a variable or an option these count only as whole words, unlike in AUTHOR or PATH.
 _WORDS = {"key", "auth", "authorization", "pass", "passwd", "pat", "credential", "credentials", "cookie", "bearer"}
+_SIGNED = {"key", "sig", "signature"}  # In a URL's query, these are secret whatever they hold.
 _PASSWORD = re.compile(r"://([^/:@\s]*):([^/\s]+)@")
 _QUERY = re.compile(r"[?&;]([\w.-]+)=([^&;#\s]+)")
-_RANDOM_SEGMENT = re.compile(r"(?<=/)(?=[\w=-]*\d)[\w=-]{24,}(?=[/?#]|$)")
+_RANDOM = r"(?=[\w=+-]*(?:\d[A-Za-z]|[A-Za-z]\d|\d{12}))"  # Words and numbers, as in report-2024, do not mix so.
+_RANDOM_SEGMENT = re.compile(rf"(?<=/){_RANDOM}[\w=-]{{24,}}(?=[/?#]|$)")
+_RANDOM_WORD = re.compile(rf"(?<![\w=+-]){_RANDOM}[\w=+/-]{{12}}")
+_CREDENTIAL = re.compile(
+    r"authoriz|authentic|cookie|(?<![a-z])auth(?![a-z])|(-|access_?|private_?)key(?![a-z])", re.IGNORECASE
+)
 
 
 def secrets_of(words: list[str], env: Mapping[str, str], headers: Mapping[str, str]) -> list[str]:
@@ -35,10 +41,17 @@ def secrets_of(words: list[str], env: Mapping[str, str], headers: Mapping[str, s
 def holds_secret(value: Any, is_named_so: bool) -> bool:
     """Whether a JSON value has text under a secret's name, or a URL with a secret in it."""
     if isinstance(value, dict):
-        return any(holds_secret(item, is_named_so or bool(SECRET_HEADER.search(name))) for name, item in value.items())
+        return any(holds_secret(item, is_named_so or _is_secret_entry(name, str(item))) for name, item in value.items())
     if isinstance(value, list):
         return any(holds_secret(item, is_named_so) for item in value)
     return isinstance(value, str) and (is_named_so or any(_in_url(value)))
+
+
+def _is_secret_entry(name: str, value: str) -> bool:
+    """A dict or a query may hold headers, but also `sort_key` or `author`. Under such a name, the value decides."""
+    if SECRET_PARAMETER.search(name) or _CREDENTIAL.search(name):
+        return True
+    return bool(SECRET_HEADER.search(name) and _RANDOM_WORD.search(value))
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -49,7 +62,7 @@ def _is_secret(name: str, value: str) -> bool:
 def _in_url(text: str) -> Iterator[str]:
     if "://" not in text:
         return
-    found = [value for name, value in _QUERY.findall(text) if SECRET_HEADER.search(name)]
+    found = [value for name, value in _QUERY.findall(text) if name.lower() in _SIGNED or _is_secret_entry(name, value)]
     found += _RANDOM_SEGMENT.findall(text)  # Some hosts give each user a URL with a key in its path.
     for user, password in _PASSWORD.findall(text):
         found += [password, base64.b64encode(unquote(f"{user}:{password}").encode()).decode()]
