@@ -6,6 +6,7 @@ import io
 import json
 import re
 import sqlite3
+import uuid
 from collections import UserString, namedtuple
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -220,6 +221,11 @@ def test_an_array_that_fits_is_sent_whole():
     assert json.loads(text(np.array(NUMBERS))) == NUMBERS
 
 
+def test_cells_that_print_whole_are_written_as_pandas_writes_them():
+    frame = pd.DataFrame({"day": pd.Categorical(pd.to_datetime(["2024-02-29"])), "ids": [[uuid.UUID(int=5)]]})
+    assert text(frame).endswith(frame.to_csv(index=False, lineterminator="\n").strip())
+
+
 def test_several_tables_share_the_room():
     frame = pd.DataFrame({"x": np.arange(200) / 3})
     sent = json.loads(text({"a": frame, "b": frame, "c": frame, "total": 5}, max_result_chars=3000))
@@ -234,6 +240,8 @@ def test_several_tables_share_the_room():
         (pd.DataFrame({"note": ["long " * 20]}), True),
         (np.array([1 / 3]), False),
         ("Wait... done", False),
+        ("Well ... I think so", False),
+        ("Title\n\n  It went on... and on", False),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -22,8 +22,16 @@ _METHODS = {
 }
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
 _NO_VALUE = re.compile(r"<(?:[\w.<>]+ object|[^\n]* at 0x[0-9a-fA-F]{6,})>")
-# Libraries put an ellipsis between values, or at the end of a cell in aligned columns. SciPy puts a row of colons.
-_GAP = re.compile(r"(?:\s|(?:  |\t).{0,60})(?:\.{2,3}|…)(?:[\s,\])]|$)|\n  :\t:\n")
+# Where libraries leave values out. Prose has ellipses too, but straight after a word.
+_GAP = re.compile(
+    r"""
+    (?=[.…:]) (?: (?<=\s) (?<![^\W\d][ ]) (?:\.{2,3}|…) (?:[\s,\])]|$)  # between values
+                | (?<=[ ][ ].{46}) \.{3} (?:[\s)]|$)                    # at the end of a cell, in pandas
+                | … [ ]+ [│┆]                                           # and in polars
+                | (?<=\n[ ][ ]) :\t:\n )                                # between rows, in SciPy
+    """,
+    re.VERBOSE,
+)
 
 
 def full_precision() -> AbstractContextManager[object]:

@@ -7,12 +7,16 @@ from datetime import date, time, timedelta
 from enum import Enum
 from itertools import product
 from numbers import Number
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from ..._util.text import count
 from ..kinds import is_a
 from .displays import MAX_VALUES, full_precision, without_addresses
 from .tables import MAX_COLUMNS, Excerpt
+
+_SCALARS = (float, int, type(None), date, time, timedelta, Enum, UUID, PurePath, Number)  # The commonest come first.
 
 
 def share(limit: int, parts: int) -> int:
@@ -31,7 +35,8 @@ class TableText:
         self._heading = "dtypes: " + ", ".join(f"{name}: {dtype}" for name, dtype in frame.dtypes.items())
         if frame.columns.name is not None:  # A pivot table has one, and CSV has no place for it.
             self._heading += f"\ncolumns are values of: {frame.columns.name}"
-        columns = {n: list(frame.iloc[:, n]) for n, dtype in enumerate(frame.dtypes) if dtype.kind == "O"}
+        holds_objects = [dtype.kind == "O" and dtype.name != "category" for dtype in frame.dtypes]
+        columns = {n: list(frame.iloc[:, n]) for n, holds in enumerate(holds_objects) if holds}
         places = product(columns.values(), range(len(frame)))
         previews = [(cells, row) for cells, row in places if not _prints_whole(cells[row], limit)]
         for cells, row in previews:
@@ -64,13 +69,15 @@ def _prints_whole(value: Any, limit: int, depth: int = 12) -> bool:
     """Whether the value's own text is known to hold all of it, and to be of a size that can be sent."""
     if isinstance(value, str):
         return len(value) <= limit
+    if isinstance(value, _SCALARS):
+        return True
     if type(value) in (list, tuple, dict):
         items = value.items() if isinstance(value, dict) else value
         return depth > 0 and len(items) <= MAX_VALUES and all(_prints_whole(item, limit, depth - 1) for item in items)
     if is_a(value, "numpy", "ndarray"):
         return bool(value.size <= MAX_VALUES and not value.dtype.hasobject)
-    is_scalar = isinstance(value, Number | date | time | timedelta | Enum | None)
-    return is_scalar or is_a(value, "numpy", "generic") or is_a(value, "pandas.api.typing", "NAType")
+    is_label = is_a(value, "pandas", "Period", "Interval")
+    return is_label or is_a(value, "numpy", "generic") or is_a(value, "pandas.api.typing", "NAType")
 
 
 def _left_out(table: Excerpt) -> str:
