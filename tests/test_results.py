@@ -454,6 +454,17 @@ def test_an_object_gives_its_best_form_and_never_an_address(value, sent):
     assert text(value) == sent
 
 
+def test_an_object_whose_getattr_raises_gives_its_text():
+    class Config:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+        def __str__(self):
+            return "region: eu"
+
+    assert text(Config()) == "region: eu"
+
+
 def shown(shell, function, limit=20_000):
     with capturing_displays(shell):
         return result_of(invoke(function, ToolCall("1", "f", {})), limit, [KEY])

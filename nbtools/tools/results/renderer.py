@@ -120,9 +120,9 @@ class Renderer:
             return joined if len(joined) == len(pairs) else pairs  # Keys may repeat, as 1 and "1" do in JSON.
         if isinstance(value, set | frozenset):  # The order must be the same in every process, for a replay to match.
             value = sorted(value, key=str)
-        if hasattr(value, "tolist") and getattr(value, "ndim", None) == 0:  # A tensor's items are tensors too.
+        if hasattr(type(value), "tolist") and getattr(value, "ndim", None) == 0:  # A tensor's items are tensors too.
             return self._convert(value.tolist())
-        if isinstance(value, _SEQUENCES) or (isinstance(value, Iterable) and hasattr(value, "tolist")):
+        if isinstance(value, _SEQUENCES) or (isinstance(value, Iterable) and hasattr(type(value), "tolist")):
             return [self._plain(item) for item in self._some(value)]
         return self._convert(form_of_object(value))
 
@@ -229,7 +229,7 @@ def behind_display(value: Any, secrets: Sequence[str]) -> Any:
             return value
         if (table := excerpt(value)) is not None:
             return table
-        is_array = hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0
+        is_array = hasattr(type(value), "tolist") and getattr(value, "ndim", 0) > 0
         is_container = isinstance(value, list | tuple | Set) or named_parts(value) is not None
         has_own_form = any(re.fullmatch("_repr_[a-z]+_", name) for name in dir(type(value)))
         if is_array or (is_container and not has_own_form):
