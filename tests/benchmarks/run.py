@@ -29,7 +29,7 @@ WORKLOADS = {  # name: (model, unit, divisor that turns seconds into the unit)
     "stream_text": ("text-20000", "us/delta", 20000e-6),
     "stream_args": ("args-10000", "ms", 1e-3),
     "parallel": ("par-16", "ms", 1e-3),
-    "map": ("text-5", "ms/row", ROWS * 1e-3),
+    "map": ("text-5", "us/row", ROWS * 1e-6),
 }
 SCALING = {  # only run when named with -w
     "text5k": ("text-5000", "us/delta", 5000e-6),
