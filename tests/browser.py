@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 
 import httpx
@@ -37,11 +38,14 @@ def jupyter(folder):
     homes = ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
     env = {name: value for name, value in os.environ.items() if not name.startswith("NBTOOLS_")}
     env |= {name: str(folder / name) for name in homes} | {"JUPYTERLAB_SETTINGS_DIR": str(folder / "settings")}
+    runtime = tempfile.TemporaryDirectory()  # A socket's path must be short.
+    env["JUPYTER_RUNTIME_DIR"] = runtime.name
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
         *("--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True"),
         *("--LabApp.extension_manager=readonly", "--LabApp.news_url=None"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--KernelManager.transport=ipc",  # Another test could take a TCP port before the kernel has bound it.
     ]
     with open(folder / "server.log", "w") as log:
         process = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=work, env=env, stderr=log)
@@ -51,6 +55,7 @@ def jupyter(folder):
     finally:
         process.terminate()
         process.wait(60)
+        runtime.cleanup()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 import queue
 import sys
+import tempfile
 import time
 import uuid
 from ast import literal_eval
@@ -40,11 +41,15 @@ class Cell:
 
 
 class Kernel:
-    """It acts as a page that draws widgets, unless `draws` is False. It does so only while it waits, in `until`."""
+    """It acts as a page that draws widgets, unless `draws` is False. It does so only while it waits, in `until`.
 
-    def __init__(self, folder, python=sys.executable, wait=60):
+    Jupyter chooses a kernel's TCP ports long before it binds them, and another test could take one. So tests use IPC.
+    """
+
+    def __init__(self, folder, python=sys.executable, wait=60, transport="ipc"):
         self._wait = wait
-        self._manager = KernelManager()
+        self._runtime = tempfile.TemporaryDirectory()  # A socket's path must be short.
+        self._manager = KernelManager(transport=transport, connection_file=f"{self._runtime.name}/kernel.json")
         self._manager._kernel_spec = KernelSpec(argv=[python, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
         env = os.environ | {"IPYTHONDIR": str(folder / "ipython")}
         self._manager.start_kernel(cwd=folder, env={k: v for k, v in env.items() if not k.startswith("NBTOOLS_")})
@@ -68,6 +73,7 @@ class Kernel:
     def close(self):
         self.client.stop_channels()
         self._manager.shutdown_kernel(now=True)
+        self._runtime.cleanup()
 
     def start(self, code, person=True, cell_id=None):
         return self._execute(code, person, {"cellId": cell_id} if cell_id else {}, datetime.now(UTC) + self._ahead)

@@ -176,7 +176,7 @@ WORKLOADS = {work.__name__: work for work in (load, click, answer, iterations, f
 if __name__ == "__main__":
     server = subprocess.Popen([sys.executable, HERE / "server.py"], stdout=subprocess.PIPE)
     try:
-        with tempfile.TemporaryDirectory() as home, closing(Kernel(Path(home), wait=600)) as running:
+        with tempfile.TemporaryDirectory() as home, closing(Kernel(Path(home), wait=600, transport="tcp")) as running:
             running.run(f"URL = 'http://127.0.0.1:{int(server.stdout.readline())}/v1'" + SETUP)
             for chosen in sys.argv[1:] or WORKLOADS:
                 print(f"{chosen:11}{WORKLOADS[chosen](running)}", flush=True)
