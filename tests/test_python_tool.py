@@ -50,6 +50,11 @@ def test_the_model_gets_what_a_person_would_see(python, code, told):
     assert python(code) == [told]
 
 
+def test_a_coloured_print_is_shown_once(python, capsys):
+    assert python("print(chr(27) + '[31m' + 'red'.upper())\n7") == ["RED\n7"]
+    assert capsys.readouterr().out.count("RED") == 1
+
+
 def test_code_shares_the_notebooks_variables_and_leaves_an_iterator_unread(run, python):
     run("rows = [1, 2]")
     assert "has not been read" in python("doubled = (2 * n for n in rows)\ndoubled")[0]

@@ -5,9 +5,9 @@ import re
 from .._util.text import shorten, visible
 from ..calls import CallRecord
 from ..tools.results.render import CUT
+from ..tools.running.outputs import as_seen
 from . import labels
 
-_STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _EDIT_NOTE = re.compile(r"\A\[Note: a person changed the arguments.*\]\n")
 
 
@@ -34,17 +34,12 @@ def value_text(record: CallRecord) -> str:
     if not record.sent or (record.status == "ok" and record.result is None and record.outputs):
         return ""
     told = _EDIT_NOTE.sub("", record.sent.text)
-    return told.removeprefix(record.printed.strip("\n") + "\n") if record.printed else told
-
-
-def unstyled(text: str) -> str:
-    return _STYLING.sub("", text)
+    return told.removeprefix(as_seen(record.printed).strip("\n") + "\n") if record.printed else told
 
 
 def as_printed(text: str) -> str:
     """Without its colour codes, and with a progress bar in its last state."""
-    lines = unstyled(text).split("\n")
-    return visible(ends("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)))
+    return visible(ends(as_seen(text)))
 
 
 def ends(text: str, limit: int = 20_000) -> str:

@@ -10,6 +10,7 @@ from .._util.text import HIDDEN, dumps, redact, visible
 from ..calls import CallRecord, Output, Printed
 from ..events import CallFinished, Event, Notice, Replied, Retrying, RunStarted, TextDelta, UsageCounted
 from ..messages import Message
+from ..tools.running.outputs import unstyled
 from ..usage.rows import Total, Usage
 from . import labels, plain
 from .base import UI, Question
@@ -86,7 +87,7 @@ class Terminal(UI):
     def output(self, call: CallRecord, output: Output) -> None:
         if self._transcript and isinstance(output, Printed):
             self._printing.add(call.key)
-            self._write(plain.unstyled(output.text).replace("\r\n", "\n").replace("\r", "\n"))
+            self._write(unstyled(output.text).replace("\r\n", "\n").replace("\r", "\n"))
 
     def wait_for(self, question: Question) -> None:
         if question.answer is None and not self.stopped:
