@@ -10,13 +10,14 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from ._util.paths import FilePath
-from ._util.text import Json, dumps, parse
+from ._util.text import Json
 from .calls import Decision, ToolCall
 from .errors import SettingError, ToolDefinitionError
 from .events import Listener
 from .messages import Result
 from .providers.base import Effort, Model
 from .providers.endpoint import NO_MODEL, Endpoint, destination, resolve
+from .storage.codec import is_plain_json
 from .tools.tool import Tool, flatten
 from .usage.prices import Prices
 
@@ -107,10 +108,7 @@ def _from(least: float, *kinds: type[float]) -> Callable[[Any], bool]:
 
 
 def _is_json(value: Any) -> bool:
-    try:
-        return isinstance(parse(dumps(value)), dict)
-    except (TypeError, ValueError):
-        return False
+    return isinstance(value, dict) and is_plain_json(value)
 
 
 _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [

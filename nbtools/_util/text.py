@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 Json = dict[str, Any]
@@ -96,11 +96,16 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 def hide(value: Any, secrets: Sequence[str]) -> Any:
     """A copy of a JSON value, with the secrets hidden."""
+    return map_text(value, lambda text: redact(text, secrets))
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with this change made to all its text, names too."""
     if isinstance(value, dict):
-        return {hide(key, secrets): hide(item, secrets) for key, item in value.items()}
+        return {map_text(key, change): map_text(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [hide(item, secrets) for item in value]
-    return redact(value, secrets) if isinstance(value, str) else value
+        return [map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 _NOT_PLAIN = re.compile(r"[^\n\t -~]")

@@ -11,7 +11,7 @@ from ..calls import CallRecord, Decider, Decision, Operation, Status, ToolCall, 
 from ..messages import Result
 from ..storage.codec import is_plain_json
 from ..storage.replay import RecordedCall, Review
-from ..tools.results.render import CUT
+from ..tools.results.cutting import CUT
 from ..tools.running.invoke import Outcome
 from ..tools.tool import Tool
 from ..ui.base import Question

@@ -14,7 +14,8 @@ from .._util.text import digest, shorten
 from ..calls import ToolCall
 from ..errors import SettingError
 from ..messages import Media, Result
-from ..tools.results.render import attach, fields_of, names_media, render
+from ..tools.kinds import fields_of
+from ..tools.results.render import attach, names_media, render
 from ..tools.results.tables import as_pandas, column_names
 from ..usage.dataframes import column
 from .run import Run

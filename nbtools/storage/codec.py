@@ -43,7 +43,7 @@ def dump(value: Any, secrets: Iterable[str] = ()) -> str:
 
 
 def is_plain_json(value: Any) -> bool:
-    """Whether a tool's value can be written as JSON, within the limits for reading it back."""
+    """Whether a value can be written as JSON, within the limits for reading it back."""
     try:
         parse(dumps(value))
     except (TypeError, ValueError, RecursionError):

@@ -4,7 +4,7 @@ import re
 
 from .._util.text import shorten, visible
 from ..calls import CallRecord
-from ..tools.results.render import CUT
+from ..tools.results.cutting import CUT
 from ..tools.running.outputs import as_seen
 from . import labels
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ..._util.text import map_text
+
 
 class Mask:
     """Shows a label in place of each key, and turns the label back into that key.
@@ -22,12 +24,9 @@ class Mask:
 
 
 def _replaced(value: Any, replacements: dict[str, str]) -> Any:
-    """A copy of a JSON value, with these replacements in all its text."""
-    if isinstance(value, dict):
-        return {_replaced(key, replacements): _replaced(item, replacements) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_replaced(item, replacements) for item in value]
-    if isinstance(value, str):
+    def replace_each(text: str) -> str:
         for old, new in replacements.items():
-            value = value.replace(old, new)
-    return value
+            text = text.replace(old, new)
+        return text
+
+    return map_text(value, replace_each)

@@ -56,14 +56,15 @@ class Pump:
             self._stream = self._reply = kernel.shell_stream
         if not (self._stream._recv_callback and kernel._publish_status and kernel.shell_handlers):
             raise AttributeError("the shell stream has no callback")
-        self._parent = (kernel._parent_ident["shell"], request(kernel))
+        message = request(kernel)
+        self._parent = (kernel._parent_ident["shell"], message)
         self._shell = shell
         self.cell = running_cell(shell)
-        self.cell_id: str = request(kernel).get("metadata", {}).get("cellId", "")
-        self.session: str = request(kernel).get("header", {}).get("session", "")  # names the page that ran the cell
+        self.cell_id: str = message.get("metadata", {}).get("cellId", "")
+        self.session: str = message.get("header", {}).get("session", "")  # names the page that ran the cell
         self.heard: dict[str, float] = {}  # when each page last sent a widget message
         self.greeted = 0.0  # when another page last connected
-        self.rerun = Rerun(kernel, request(kernel))
+        self.rerun = Rerun(kernel, message)
 
     @property
     def outlived(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from IPython.core.displayhook import DisplayHook
 
 from ...calls import CallRecord
+from ...tools.results.figures import pyplot
 from ...tools.running.outcomes import WithOutput
 from ...tools.running.patches import Patches
 from ...tools.tool import Options, Tool
@@ -110,7 +111,7 @@ def _code(call: CallRecord) -> str:
 
 
 def _left_a_figure(call: CallRecord) -> bool:
-    drew = call.sent is not None and bool(call.sent.images) and "matplotlib.pyplot" in sys.modules
+    drew = call.sent is not None and bool(call.sent.images) and pyplot() is not None
     return drew and not _code(call).rstrip().endswith(".show()")
 
 

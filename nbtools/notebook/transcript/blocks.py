@@ -9,8 +9,8 @@ from IPython.core.getipython import get_ipython
 
 from ..._util.text import count, hide, pretty, redact, shorten
 from ...calls import CallRecord, Cleared, Displayed, Output
+from ...tools.results.cutting import CUT
 from ...tools.results.figures import figure_of
-from ...tools.results.render import CUT
 from ...tools.running.outputs import still_shown
 from ...ui import labels, plain
 from . import html

@@ -8,10 +8,7 @@ from typing import Any
 from ..._util.text import redact
 from ...errors import SettingError
 from ...messages import Result
-from ..kinds import fields_of
-from .cutting import CUT, cut
-
-__all__ = ["CUT", "attach", "fields_of", "names_media", "render"]
+from .cutting import cut
 
 
 def names_media(text: str) -> bool:
